@@ -1,0 +1,1 @@
+"""Pure decisions. No I/O happens here, and time is always an argument."""

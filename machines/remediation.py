@@ -1,0 +1,217 @@
+"""The Remediation API: the write-ahead journal of one repair."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from machines.policy import Action, ClusterRef, EtcdAccess
+from machines.values import Model, Name, Time, rules
+
+Phase = Literal["Waiting", "Running", "Succeeded", "Failed", "Cancelled"]
+FINISHED = ("Succeeded", "Failed", "Cancelled")
+
+
+class StepName(StrEnum):
+    """Each value is also the name of the step's Celery task, after `nodemend.`."""
+
+    CORDON = "cordon_node"
+    DRAIN = "drain_node"
+    MOVE_LEADERSHIP = "move_leadership"
+    ADD_HOOK = "add_hook"
+    REMOVE_MEMBER = "remove_member"
+    FORGET_ENDPOINT = "forget_endpoint"
+    MARK = "mark_control_plane"
+    DELETE = "delete_machine"
+    HAND_OVER = "hand_over"
+    CREATE_REMEDIATOR = "create_remediator"
+    CALL_WEBHOOK = "call_webhook"
+    RELEASE_HOOK = "release_hook"
+    CHECK_REMEDIATOR = "check_remediator"
+    FENCE = "fence_node"
+    WITHDRAW = "withdraw"
+    RESTORE = "restore"
+
+
+# The step that asks for the repair itself; one per type of action.
+REQUESTS = frozenset({StepName.DELETE, StepName.HAND_OVER, StepName.CREATE_REMEDIATOR, StepName.CALL_WEBHOOK})
+IRREVERSIBLE = REQUESTS | {StepName.REMOVE_MEMBER}
+# Steps that wait for something outside, and so run again and again.
+POLLED = frozenset({StepName.DRAIN, StepName.RELEASE_HOOK, StepName.CHECK_REMEDIATOR})
+
+
+class Step(Model):
+    name: StepName
+    rung: int = 0
+    state: Literal["Started", "InDoubt", "Retrying", "Waiting", "Done", "Failed", "Withdrawn"]
+    """Started: a worker is on it. InDoubt: it was sent and not answered. Retrying: it certainly had no effect."""
+    attempts: int = 1
+    started_at: Time
+    updated_at: Time
+    message: str = ""
+
+
+class MachineRef(Model):
+    name: Name
+    uid: Annotated[str, Field(pattern=r"^[-0-9a-zA-Z]+$", max_length=64)]
+
+
+class RemediationSpec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.machine) != has(self.etcdMember)", "name a machine or an etcdMember, not both"),
+            ("!has(self.etcdMember) || self.manual", "etcdMember needs manual: true"),
+            ("self.policy == oldSelf.policy && self.manual == oldSelf.manual", "policy and manual are immutable"),
+            (
+                "has(self.machine) ? has(oldSelf.machine) && self.machine == oldSelf.machine"
+                " : has(oldSelf.etcdMember) && self.etcdMember == oldSelf.etcdMember",
+                "machine and etcdMember are immutable",
+            ),
+        )
+    )
+
+    policy: Name
+    """The HealthPolicy, in the same namespace, whose actions and limits apply."""
+    machine: MachineRef | None = None
+    etcd_member: Annotated[str, Field(pattern=r"^[0-9a-f]{1,16}$", max_length=16)] | None = None
+    """The id, in hexadecimal as etcdctl prints it, of an orphaned member to remove."""
+    manual: bool = False
+    """A person asked for this repair, so it needs no Failed verdict."""
+    approved: bool = False
+    cancelled: bool = False
+    """Ends the repair, unless it is past its first irreversible step."""
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if (self.machine is None) == (self.etcd_member is None) or (self.etcd_member and not self.manual):
+            raise ValueError("name a machine, or an etcdMember with manual: true")
+        return self
+
+    @property
+    def subject(self) -> MachineRef:
+        """What is repaired. An orphaned member gets a name that no machine has."""
+        return self.machine or MachineRef(name=f"etcd-member-{self.etcd_member}", uid=f"member-{self.etcd_member}")
+
+
+class Gate(Model):
+    """One gate's answer."""
+
+    name: str
+    holds: bool
+    message: str
+
+
+class MemberReport(Model):
+    id: str
+    name: str
+    role: str
+    health: str
+    detail: str = ""
+
+
+class Baseline(Model):
+    """The newest machines of a lineage when a repair began. It tells replacements from them without a clock."""
+
+    lineage: str
+    created: int
+    uids: list[str]
+
+
+class Replacement(Model):
+    name: str
+    uid: str
+    running_since: Time | None = None
+
+
+class RemediationStatus(Model):
+    phase: Phase | None = None
+    reason: str = ""
+    message: str = ""
+    retry_count: int = 0
+    cause: str = ""
+    """What is wrong with the machine. Empty for a manual repair of a machine that was not Failed."""
+    rung: int = 0
+    action: Action | None = None
+    next: StepName | None = None
+    """The task that is due."""
+    steps: list[Step] = []
+    gates: list[Gate] = []
+    members: list[MemberReport] = []
+    """etcd as last measured for this repair."""
+    replacement: Replacement | None = None
+
+    # Copied at admission, so that a repair can finish after its policy or its machine is gone.
+    cluster: ClusterRef | None = None
+    etcd: EtcdAccess | None = None
+    control_plane: bool = False
+    node_name: str = ""
+    boot_id: str = ""
+    baseline: Baseline | None = None
+    member: str = ""
+    """The id of the machine's etcd member."""
+    powered_off: bool = False
+
+    started_at: Time | None = None
+    rung_deadline: Time | None = None
+    frozen_at: Time | None = None
+    """Since when a freeze has stopped the rung's clock."""
+    finished_at: Time | None = None
+    recovered_at: Time | None = None
+    """When the machine itself was first seen Running after this repair ended."""
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def step(self, name: StepName) -> Step | None:
+        """The latest entry for that step on the current rung."""
+        return next((s for s in reversed(self.steps) if s.name == name and s.rung == self.rung), None)
+
+    def done(self, name: StepName) -> bool:
+        return (step := self.step(name)) is not None and step.state == "Done"
+
+    def _on_rung(self, names: frozenset[StepName], *states: str) -> Step | None:
+        return next((s for s in self.steps if s.rung == self.rung and s.name in names and s.state in states), None)
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in FINISHED
+
+    @property
+    def committed(self) -> bool:
+        """This rung is past an irreversible step, so it must be carried through."""
+        return self._on_rung(IRREVERSIBLE, "Done") is not None
+
+    @property
+    def in_doubt(self) -> Step | None:
+        """An irreversible step that may or may not have happened."""
+        return self._on_rung(IRREVERSIBLE, "Started", "InDoubt")
+
+    @property
+    def delivered(self) -> bool:
+        return self._on_rung(REQUESTS, "Done") is not None
+
+    @property
+    def failure(self) -> Step | None:
+        """The step at which this rung's provider reported failure."""
+        return self._on_rung(frozenset(StepName), "Failed")
+
+    @property
+    def acted_at(self) -> float | None:
+        """When the latest irreversible step that happened, or may have, was taken. None: this repair did nothing."""
+        taken = [s for s in self.steps if s.name in IRREVERSIBLE and s.state not in ("Retrying", "Withdrawn")]
+        return taken[-1].updated_at.timestamp() if taken else None
+
+
+@dataclass(frozen=True, slots=True)
+class Remediation:
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    created: float
+    spec: RemediationSpec
+    status: RemediationStatus
+
+    def having(self, status: RemediationStatus) -> Self:
+        return replace(self, status=status)

@@ -1,0 +1,1 @@
+"""The watcher, admission, the repair steps and the Redis store."""
