@@ -1,0 +1,5 @@
+"""The lab's one error."""
+
+
+class LabError(Exception):
+    """The lab could not do what was asked. The message names the cause."""

@@ -1,0 +1,99 @@
+"""The Machine controller and the owners: they finish deletions, replace Machines and remediate when asked to."""
+
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from machines.policy import HAND_OVER, HEALTH
+from machines.values import Json
+from nodemend.lab.hosts import Host
+from nodemend.lab.kubeadm import CLEANUP_HOOK, PRE_TERMINATE_HOOK
+from nodemend.lab.objects import annotations, drop_condition, edit, find_condition, is_deleting, put_condition
+from nodemend.lab.providers import DRAINING, PRE_DRAIN, PRE_TERMINATE, Provider
+from nodemend.lab.schemas import CAPI
+
+if TYPE_CHECKING:
+    from nodemend.lab.cluster import Cluster
+
+PRE_DRAIN_HOOK = f"pre-drain.delete.hook.machine.{CAPI}"
+
+
+class Owners:
+    def __init__(self, cluster: "Cluster", provider: Provider) -> None:
+        self._cluster, self._provider = cluster, provider
+        self._draining_since: dict[str, float] = {}
+
+    def observe(self, event: str, host: Host, machine: Json) -> None:
+        chores = self._cluster.chores
+        if event == "DELETED":
+            chores.add(f"replace {host.name}", partial(self._replace, host, host.successor()))
+        elif is_deleting(machine) or find_condition(machine, HAND_OVER).get("status") == "False":
+            chores.add(f"reconcile {host.name}", partial(self._reconcile, host))
+
+    def _reconcile(self, host: Host) -> bool:
+        if self._cluster.owners_paused:
+            return False
+        if not (machine := self._cluster.machine(host.name)):
+            return True
+        return self._terminate(host, machine) if is_deleting(machine) else self._remediate(host, machine)
+
+    def _remediate(self, host: Host, machine: Json) -> bool:
+        if not host.owner or find_condition(machine, HAND_OVER).get("status") != "False":
+            return True
+        if not self._cluster.owners_remediate:
+            return False
+        verdict = find_condition(machine, HEALTH).get("status")
+        if verdict == "True":
+            self._provider.edit_status(host.name, partial(drop_condition, kind=HAND_OVER))
+        elif verdict == "False":
+            if host.control_plane and not self._cluster.kcp.prepare_remediation(machine):
+                return False
+            self._provider.edit_status(
+                host.name, lambda found: put_condition(found, HAND_OVER, "False", "MachineDeleting")
+            )
+            self._provider.kube.delete(self._provider.path(host.name), machine["metadata"]["uid"])
+        return True
+
+    def _terminate(self, host: Host, machine: Json) -> bool:
+        if stage := self._stage(host, machine):
+            self._provider.edit_status(host.name, partial(self._provider.show_deletion, stage=stage), machine)
+            if stage == PRE_TERMINATE and host.control_plane and CLEANUP_HOOK in annotations(machine):
+                self._cluster.kcp.serve_hook(machine)
+            return False
+
+        def release(found: Json) -> None:
+            finalizers = found["metadata"].get("finalizers", [])
+            found["metadata"]["finalizers"] = [name for name in finalizers if name != self._provider.finalizer]
+
+        self._cluster.destroy(host.name)
+        edit(self._provider.kube, self._provider.path(host.name), release)
+        return True
+
+    def _stage(self, host: Host, machine: Json) -> str | None:
+        """What the deletion is waiting for."""
+        hooks = {key.split("/")[0] for key in annotations(machine)}
+        if host.name in self._cluster.joined:
+            if PRE_DRAIN_HOOK in hooks:
+                return PRE_DRAIN
+            since = self._draining_since.setdefault(host.name, time.monotonic())
+            if time.monotonic() - since < self._cluster.drain_seconds:
+                return DRAINING
+        return PRE_TERMINATE if PRE_TERMINATE_HOOK in hooks else None
+
+    def _replace(self, gone: Host, successor: Host) -> bool:
+        cluster = self._cluster
+        if cluster.owners_paused:
+            return False
+        cluster.destroy(gone.name)  # someone may have stripped the finalizer
+        if not gone.owner:
+            return True
+        joins = cluster.replacements_join
+        cluster.hosts[successor.name] = successor
+        if not gone.control_plane:
+            cluster.start_host(successor, joins)
+        elif not cluster.kcp.add_replacement(successor):
+            return False
+        elif joins:
+            cluster.join(successor.name)
+        cluster.replacements[gone.name] = successor.name
+        return True
