@@ -1,0 +1,1 @@
+"""Moving over from MachineHealthCheck and NodeHealthCheck, and checking policies offline."""
