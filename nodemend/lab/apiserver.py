@@ -5,7 +5,6 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import yaml
@@ -143,9 +142,13 @@ class ApiServer:
         return {path: item for path, item in zip(paths, items, strict=True) if path not in self._baseline}
 
     def _remove(self, path: str, item: Json) -> None:
-        if item["metadata"].get("finalizers"):
-            edit(self.kube, path, lambda found: found["metadata"].pop("finalizers", None))
-        wait_for(f"{path} may be deleted", lambda: [partial(erase, self.kube, path)()])
+        def erased() -> bool:
+            if item["metadata"].get("finalizers"):
+                edit(self.kube, path, lambda found: found["metadata"].pop("finalizers", None))
+            erase(self.kube, path)
+            return True
+
+        wait_for(f"{path} may be deleted", erased)  # a deleted admission policy lingers for a second
         if path == NAMESPACES.path(name=item["metadata"]["name"]):  # no controller runs that would finish it
             self.kube.replace(f"{path}/finalize", self.kube.get(path) | {"spec": {}})
             erase(self.kube, path)

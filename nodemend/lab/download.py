@@ -25,7 +25,7 @@ class _Bar(InstallerReporter):
 
 def install(channel: str, spec: str, prefix: Path, downloads: Path) -> None:
     async def fetch(progress: Progress) -> None:
-        bar = _Bar(progress, f"Fetching {spec} from {channel}")
+        bar = _Bar(progress, f"Fetching {spec} from {channel}")  # type: ignore[abstract]  # the rest are no-ops
         gateway = rattler.Gateway(cache_dir=downloads / "index")
         records = await rattler.solve([channel], [spec], gateway, virtual_packages=rattler.VirtualPackage.detect())
         size = sum(record.size or 0 for record in records)

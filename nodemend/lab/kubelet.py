@@ -41,7 +41,7 @@ def serve_port_forward(scope: Scope, authority: Authority, route: Route) -> int:
         LOOPBACK,
         port,
         ssl=tls,
-        subprotocols=[PROTOCOL],
+        select_subprotocol=lambda _, offered: PROTOCOL if PROTOCOL in offered else None,  # none means the same
         compression=None,
         ping_interval=None,
         close_timeout=1,

@@ -12,7 +12,7 @@ from clusters import kubeconfig
 from clusters.errors import ApiError, Unreachable
 from clusters.kube import LEASES, NODES, PODS, POLICIES, SECRETS
 from machines.values import stamp
-from nodemend.lab import Lab, wait_for
+from nodemend.lab import Lab, LabError, playground, wait_for
 from nodemend.lab.kubeadm import CLEANUP_HOOK, IN_PROGRESS, PRE_TERMINATE_HOOK, REMEDIATION_FOR
 
 pytestmark = pytest.mark.xdist_group("lab")
@@ -168,7 +168,7 @@ def test_the_hook_sticks_then_removes_the_leader_and_a_replacement_joins(lab):
     assert writer.acknowledged and not writer.lost()
 
 
-def test_a_port_forward_reaches_etcd_through_the_api_server(lab, tmp_path):
+def test_a_port_forward_reaches_etcd_through_the_api_server(lab):
     cluster = lab.cluster(target="Node")
     (name,) = cluster.add_control_plane(1)
     kube, etcd = lab.workload.kube, cluster.etcd
@@ -208,3 +208,14 @@ def test_a_port_forward_reaches_etcd_through_the_api_server(lab, tmp_path):
     cluster.start_kubelet(name)
     etcd.kill(name)
     assert forward().recv().startswith(b"\x01error forwarding port 2379")
+
+
+def test_a_person_can_kill_and_heal_a_whole_machine(lab):
+    cluster = lab.cluster()
+    (name,) = cluster.add_control_plane(1)
+    for verb, ready, running in ("break", "Unknown", True), ("kill", "Unknown", False), ("heal", "True", True):
+        playground.act(lab, cluster, verb, name)
+        assert cluster.node(name)["status"]["conditions"][0]["status"] == ready
+        assert cluster.etcd.process(name).running == running
+    with pytest.raises(LabError, match=f"the parts are .*etcd/{name}"):
+        playground.act(lab, cluster, "kill", "nonsense")
