@@ -259,7 +259,7 @@ class PolicySpec(Model):
 
     @property
     def ladder(self) -> list[Action]:
-        return self.remediation.actions or [_DELETE] * ("Delete" in _ACTION_TYPES[self.target])
+        return self.remediation.actions or [DELETE] * ("Delete" in _ACTION_TYPES[self.target])
 
     def cluster(self, namespace: str) -> ClusterRef:
         secret = self.kubeconfig_secret
@@ -268,7 +268,7 @@ class PolicySpec(Model):
         return ClusterRef(namespace=namespace, target=self.target, name=self.cluster_name or "", secret=secret)
 
 
-_DELETE = Action(type="Delete")
+DELETE = Action(type="Delete")
 
 
 class PolicyCondition(Model):

@@ -1,16 +1,20 @@
 """The Remediation API: the write-ahead journal of one repair."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from machines.policy import Action, ClusterRef, EtcdAccess
+from machines.policy import Action, ClusterRef, EtcdAccess, TemplateRef
+from machines.snapshots import Snapshot
 from machines.values import Model, Name, Time, rules
 
 Phase = Literal["Waiting", "Running", "Succeeded", "Failed", "Cancelled"]
 FINISHED = ("Succeeded", "Failed", "Cancelled")
+BY_HAND = "CancelledByHand"
+EXHAUSTED = "NoActionLeft"
+DRY_RUN = "DryRun"
 
 
 class StepName(StrEnum):
@@ -50,6 +54,8 @@ class Step(Model):
     started_at: Time
     updated_at: Time
     message: str = ""
+    template: TemplateRef | None = None
+    """What a remediator's object was made from, so that it can be found when later rungs have run."""
 
 
 class MachineRef(Model):
@@ -154,8 +160,8 @@ class RemediationStatus(Model):
 
     started_at: Time | None = None
     rung_deadline: Time | None = None
-    frozen_at: Time | None = None
-    """Since when a freeze has stopped the rung's clock."""
+    rung_clock: Time | None = None
+    """Freezes before this moment are already part of the deadline."""
     finished_at: Time | None = None
     recovered_at: Time | None = None
     """When the machine itself was first seen Running after this repair ended."""
@@ -188,6 +194,21 @@ class RemediationStatus(Model):
         return self._on_rung(IRREVERSIBLE, "Started", "InDoubt")
 
     @property
+    def unsettled(self) -> Step | None:
+        """A step in doubt that a worker can look into. Of a webhook that never answered, nobody can know."""
+        step = self.in_doubt
+        return None if step and step.name == StepName.CALL_WEBHOOK and step.state == "InDoubt" else step
+
+    @property
+    def lost_member(self) -> bool:
+        return any(step.name == StepName.REMOVE_MEMBER and step.state == "Done" for step in self.steps)
+
+    @property
+    def needs_slot(self) -> bool:
+        busy = self.phase == "Running" or self.committed or self.in_doubt or self.next == StepName.WITHDRAW
+        return bool(busy) and not self.finished
+
+    @property
     def delivered(self) -> bool:
         return self._on_rung(REQUESTS, "Done") is not None
 
@@ -203,15 +224,20 @@ class RemediationStatus(Model):
         return taken[-1].updated_at.timestamp() if taken else None
 
 
-@dataclass(frozen=True, slots=True)
-class Remediation:
-    namespace: str
-    name: str
-    uid: str
-    version: str
+@dataclass(slots=True, kw_only=True)
+class Remediation(Snapshot):
     created: float
     spec: RemediationSpec
     status: RemediationStatus
 
-    def having(self, status: RemediationStatus) -> Self:
-        return replace(self, status=status)
+    @classmethod
+    def draft(cls, namespace: str, name: str, spec: RemediationSpec) -> Self:
+        """One that is not stored yet."""
+        return cls(namespace=namespace, name=name, uid="", created=0.0, spec=spec, status=RemediationStatus())
+
+    @property
+    def stops_others(self) -> bool:
+        """It ended in a way that forbids another automatic repair of its machine, until that recovers."""
+        status = self.status
+        superseded = status.replacement is not None and status.replacement.uid != self.spec.subject.uid
+        return status.finished and not status.recovered_at and (superseded or status.reason in (BY_HAND, EXHAUSTED))

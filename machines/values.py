@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -58,8 +58,8 @@ def seconds(duration: str) -> float:
 
 
 def span(length: float) -> str:
-    """Seconds as a Go duration, to the second once it is that long."""
-    return str(durationpy.to_str(durationpy.from_str(f"{round(length) if length >= 1 else max(length, 0):.3f}s")))
+    """Seconds as a Go duration, rounded for reading."""
+    return str(durationpy.to_str(timedelta(seconds=round(length, 0 if length >= 10 else 1)))) if length >= 0.1 else "0s"
 
 
 def _go_duration(text: object) -> str:
@@ -108,5 +108,10 @@ def stamp(when: float) -> str:
 
 
 def epoch(text: str | None) -> float:
-    """An RFC 3339 time in seconds; 0 if there is none."""
-    return datetime.fromisoformat(text).timestamp() if text else 0.0
+    """An RFC 3339 time in seconds; 0 if there is none. One without a zone is a ValueError."""
+    if not text:
+        return 0.0
+    parsed = datetime.fromisoformat(text)
+    if parsed.tzinfo is None:
+        raise ValueError(f"{text!r} has no time zone")
+    return parsed.timestamp()

@@ -57,7 +57,10 @@ def _definition(names: Json, spec: type[BaseModel], status: type[BaseModel], col
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "additionalPrinterColumns": [*printed, {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}],
+        "additionalPrinterColumns": [
+            *printed,
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        ],
         "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": schema}},
     }
     return {

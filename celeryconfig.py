@@ -1,0 +1,32 @@
+"""Celery's settings. `tasks.app` imports this module and hands it over, so a file of the same name cannot shadow it."""
+
+import os
+
+broker_url = os.environ.get("NODEMEND_REDIS", "redis://127.0.0.1:6379/0")
+broker_connection_retry_on_startup = True
+broker_connection_max_retries = None
+broker_transport_options = {
+    "socket_timeout": 5,
+    "socket_connect_timeout": 3,
+    "socket_keepalive": True,
+    "health_check_interval": 5,
+    "max_retries": 0,  # of a publisher's connection; a worker's own tries for ever
+    "priority_steps": [0],
+}
+
+task_default_queue = "nodemend.steps"
+task_routes = {"nodemend.probe_*": {"queue": "nodemend.probes"}}
+task_queues = {name: {"exchange": name, "routing_key": name} for name in ("nodemend.probes", "nodemend.steps")}
+accept_content = ["json"]
+
+# The watcher sends again whatever is still due, so the broker need not: tasks are acknowledged early,
+# a failed publish is not repeated, and results live in the Remediation and in the events that Flower reads.
+task_acks_late = False
+task_publish_retry = False
+task_ignore_result = True
+
+# With a limit, repairs that are waiting for a thread would keep the probes in the queue.
+worker_prefetch_multiplier = 0
+worker_disable_rate_limits = True
+worker_send_task_events = True
+worker_hijack_root_logger = False

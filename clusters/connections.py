@@ -1,0 +1,69 @@
+"""The way to each cluster. Each has connections of its own, so one that hangs holds up no other."""
+
+import base64
+import time
+from typing import NamedTuple
+
+from clusters import credentials, kubeconfig, webhook
+from clusters.errors import ClusterError
+from clusters.etcd import Etcd
+from clusters.kube import SECRETS, Kind, Kube, Resource
+from machines.policy import ClusterRef, EtcdAccess
+
+# Secrets are read again this often, and sooner after a failure. Watching them would need the right to list them all.
+RELOAD_S = 60.0
+RELOAD_AFTER_FAILURE_S = 4.0
+
+
+class _Loaded(NamedTuple):
+    at: float
+    text: bytes
+    kube: Kube
+
+
+class Connections:
+    call_webhook = staticmethod(webhook.call)
+
+    def __init__(self, management: Kube) -> None:
+        self.management = management
+        self._loaded: dict[ClusterRef, _Loaded] = {}
+        self._resolved: dict[tuple[str, Kind], tuple[float, Resource]] = {}
+
+    def workload(self, cluster: ClusterRef, suspect: bool = False) -> Kube:
+        if not cluster.secret:
+            return self.management
+        now, known = time.monotonic(), self._loaded.get(cluster)
+        if known and now - known.at < (RELOAD_AFTER_FAILURE_S if suspect else RELOAD_S):
+            return known.kube
+        name, key = cluster.secret.name, cluster.secret.key
+        (text,) = self.secret(cluster.namespace, name, key)
+        try:
+            kube = known.kube if known and known.text == text else kubeconfig.from_secret(text)
+        except ClusterError as error:
+            raise ClusterError(f"cannot use key {key} of Secret {cluster.namespace}/{name}: {error}") from None
+        recent = {ref: entry for ref, entry in self._loaded.copy().items() if now - entry.at < 10 * RELOAD_S}
+        self._loaded = recent | {cluster: _Loaded(now, text, kube)}
+        return kube
+
+    def secret(self, namespace: str, name: str, *keys: str) -> list[bytes]:
+        if not (raw := self.management.find(SECRETS.path(namespace, name))):
+            raise ClusterError(f"Secret {namespace}/{name} does not exist; create it with {', '.join(keys)}")
+        data = raw.get("data") or {}
+        if missing := [key for key in keys if not data.get(key)]:
+            raise credentials.MissingKey(f"Secret {namespace}/{name} has no {missing[0]}; add that key")
+        return [base64.b64decode(data[key]) for key in keys]
+
+    def resource(self, kube: Kube, kind: Kind) -> Resource | None:
+        """The version to use. Absence is never remembered."""
+        at, known = self._resolved.get((kube.host, kind), (0.0, None))
+        if known and time.monotonic() - at < RELOAD_S:
+            return known
+        if resource := kube.resolve(kind):
+            self._resolved[kube.host, kind] = (time.monotonic(), resource)
+        return resource
+
+    def etcd(self, cluster: ClusterRef, access: EtcdAccess) -> Etcd:
+        def load() -> credentials.Credentials:
+            return credentials.load(lambda *names: self.secret(cluster.namespace, *names), cluster.name, access)
+
+        return Etcd(self.workload(cluster, suspect=True), access, load)

@@ -1,0 +1,183 @@
+"""etcd over gRPC with mutual TLS: measure every member, move leadership, remove a member."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
+from aetcd import rpc
+
+from clusters.credentials import Credentials
+from clusters.errors import ClusterError, Unreachable
+from clusters.kube import PODS, Kube
+from clusters.objects import dig, labels
+from clusters.tunnel import Tunnel
+from machines.policy import EtcdAccess
+from machines.quorum import Health, Member, Survey
+
+PROBE_S = 2.0
+CHANGE_S = 4.0
+_SLOW_S = 0.5
+_NAMESPACE, _CLIENT_PORT = "kube-system", 2379
+# etcd refuses with these before it proposes the change. They share their codes with network errors.
+_REFUSALS = ("unhealthy cluster", "not enough started members", "not leader", "bad leader transferee")
+
+
+@dataclass
+class _Reply:
+    route: str
+    health: Health = "unknown"
+    detail: str = ""
+    member: int = 0
+    cluster: int = 0
+    leader: int = 0
+    members: list[Any] = field(default_factory=list)
+    linearizable: bool = False
+
+
+class Etcd:
+    """A route is a client URL, or with PortForward the name of a pod."""
+
+    def __init__(self, kube: Kube, access: EtcdAccess, load_credentials: Callable[[], Credentials]) -> None:
+        self._kube, self._access, self._load_credentials = kube, access, load_credentials
+        self._channels: dict[str, grpc.Channel] = {}
+        self._tunnels: dict[str, Tunnel] = {}
+        self._open = ExitStack()
+
+    def close(self) -> None:
+        self._open.close()
+
+    def survey(self, *, external: bool) -> Survey:
+        """`external`: the control plane says that it runs no etcd. Nothing is remembered from one call to the next."""
+        try:
+            pods = self._kube.items(PODS.path(_NAMESPACE), {"labelSelector": "tier=control-plane"})
+            unready = tuple(sorted({dig(pod, "spec", "nodeName") or "" for pod in pods if not _ready(pod)}))
+            etcd_pods = [pod["metadata"]["name"] for pod in pods if labels(pod).get("component") == "etcd"]
+            if external or self._access.access == "External":
+                error = f"etcd is said to be external, but pod {etcd_pods[0]} runs it" if etcd_pods else ""
+                return Survey(external=True, error=error, unready_nodes=unready)
+            return Survey(*self._measure(self._access.endpoints or etcd_pods), unready_nodes=unready)
+        except ClusterError as error:
+            return Survey(error=str(error))
+
+    def move_leadership(self, leader: Member, to: Member) -> None:
+        request = rpc.MoveLeaderRequest(targetID=int(to.id, 16))
+        self._change(rpc.MaintenanceStub(self._channel(leader.route)).MoveLeader, request)
+
+    def remove(self, member: Member, via: Member) -> None:
+        request = rpc.MemberRemoveRequest(ID=int(member.id, 16))
+        self._change(rpc.ClusterStub(self._channel(via.route)).MemberRemove, request)
+
+    def _change(self, call: Callable[..., object], request: object) -> None:
+        try:
+            call(request, timeout=CHANGE_S)
+        except grpc.RpcError as error:
+            said = error.details() or ""
+            if "member not found" not in said:
+                refused = any(refusal in said for refusal in _REFUSALS)
+                raise (ClusterError if refused else Unreachable)(f"etcd said: {said}") from None
+
+    def _measure(self, seeds: list[str]) -> tuple[tuple[Member, ...], str]:
+        if not seeds:
+            raise ClusterError(f"{_NAMESPACE} has no etcd pods; set etcd.access to Direct or External")
+        began = time.monotonic()
+        replies = self._ask(seeds)
+        witness = self._witness(replies)
+        if self._access.access == "Direct":
+            answered = {reply.member for reply in replies.values()}
+            urls = {url for m in witness.members if m.ID not in answered for url in m.clientURLs[:1]}
+            replies |= self._ask(urls - replies.keys())
+        if time.monotonic() - began > _SLOW_S:  # the good answers have aged while we waited for the silent
+            replies |= self._ask(route for route, reply in replies.items() if reply.linearizable)
+        witness = self._witness(replies)
+        by_id = {reply.member: reply for reply in replies.values()}
+
+        def described(listed: Any) -> Member:
+            routes = (*listed.clientURLs, f"etcd-{listed.name}")
+            silent = next((replies[r] for r in routes if r in replies and not replies[r].member), None)
+            reply = by_id.get(listed.ID) or silent or _Reply("", detail="there is no way to it")
+            peers = tuple(listed.peerURLs)
+            return Member(
+                f"{listed.ID:x}", listed.name, peers, listed.isLearner, reply.health, reply.detail, reply.route
+            )
+
+        return tuple(sorted(map(described, witness.members), key=lambda m: m.name)), f"{witness.leader:x}"
+
+    def _witness(self, replies: dict[str, _Reply]) -> _Reply:
+        """The reply whose member list we believe. One that has just passed a linearizable read is up to date."""
+        if len({reply.cluster for reply in replies.values() if reply.member}) > 1:
+            raise ClusterError("the endpoints belong to more than one etcd cluster")
+        best = max(replies.values(), key=lambda reply: (bool(reply.members), reply.linearizable, len(reply.members)))
+        if not best.members:
+            secret = self._credentials.secret
+            raise ClusterError(
+                f"no member answers with the credentials of Secret {secret}: {best.route}: {best.detail}"
+            )
+        return best
+
+    def _ask(self, routes: Iterable[str]) -> dict[str, _Reply]:
+        channels = {route: self._channel(route) for route in routes}
+        with ThreadPoolExecutor(len(channels) or 1) as pool:
+            return dict(zip(channels, pool.map(self._probe, channels, channels.values()), strict=True))
+
+    def _probe(self, route: str, channel: grpc.Channel) -> _Reply:
+        reply, deadline = _Reply(route), time.monotonic() + PROBE_S
+        maintenance, cluster = rpc.MaintenanceStub(channel), rpc.ClusterStub(channel)
+
+        def ask(call: Callable[..., Any], request: object) -> Any:
+            return call(request, timeout=max(deadline - time.monotonic(), 0.01))
+
+        try:
+            status = ask(maintenance.Status, rpc.StatusRequest())
+            reply.member, reply.cluster, reply.health = status.header.member_id, status.header.cluster_id, "unhealthy"
+            # Status and MemberList answer without quorum too, and so name the members of a cluster that has lost it.
+            reply.leader, reply.members = status.leader, list(ask(cluster.MemberList, rpc.MemberListRequest()).members)
+            ask(rpc.KVStub(channel).Range, rpc.RangeRequest(key=b"health", count_only=True))
+            reply.linearizable = True
+            reply.members = list(ask(cluster.MemberList, rpc.MemberListRequest()).members)
+            reply.leader = ask(maintenance.Status, rpc.StatusRequest()).leader
+            alarms = ask(maintenance.Alarm, rpc.AlarmRequest(action=rpc.AlarmRequest.GET)).alarms
+        except grpc.RpcError as error:
+            tunnel = self._tunnels.get(route)
+            reply.detail = (tunnel and tunnel.error) or _brief(error.details() or error.code().name)
+            if not reply.member and not tunnel and "refused" in reply.detail.lower():
+                reply.health = "down"
+            return reply
+        own = [_ALARMS.get(alarm.alarm, "unknown") for alarm in alarms if alarm.memberID == reply.member]
+        reply.health, reply.detail = ("unhealthy", f"alarm {', '.join(own)}") if own else ("healthy", "")
+        return reply
+
+    @cached_property
+    def _credentials(self) -> Credentials:
+        return self._load_credentials()
+
+    def _channel(self, route: str) -> grpc.Channel:
+        if route not in self._channels:
+            own = self._credentials
+            # A shared pool would hand us another task's connection, and its backoff.
+            options: list[tuple[str, Any]] = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+            address = urlsplit(route).netloc
+            if self._access.access == "PortForward":
+                self._tunnels[route] = tunnel = Tunnel(self._kube, _NAMESPACE, route, _CLIENT_PORT, PROBE_S)
+                self._open.callback(tunnel.close)
+                address = f"unix:{tunnel.path}"
+                options.append(("grpc.ssl_target_name_override", "localhost"))  # kubeadm puts it in every certificate
+            tls = grpc.ssl_channel_credentials(own.ca, own.key, own.certificate)
+            self._channels[route] = self._open.enter_context(grpc.secure_channel(address, tls, options))
+        return self._channels[route]
+
+
+_ALARMS = {1: "NOSPACE", 2: "CORRUPT"}
+
+
+def _ready(pod: dict[str, Any]) -> bool:
+    return any(c.get("type") == "Ready" and c.get("status") == "True" for c in dig(pod, "status", "conditions") or ())
+
+
+def _brief(said: str) -> str:
+    return said.rpartition("last error: ")[2][:300]

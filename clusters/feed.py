@@ -1,0 +1,138 @@
+"""List, then watch, one kind of object, for as long as it is wanted."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import structlog
+
+from clusters.errors import ApiError, ClusterError, Unreachable
+from clusters.kube import Kube, Resource
+from clusters.target import Source
+from machines.snapshots import Snapshot
+from machines.values import Json
+
+# The server ends each watch after WATCH_S, so a connection that stays silent for SILENCE_S has hung.
+WATCH_S = 6
+SILENCE_S = 9.0
+REDISCOVER_S = 60.0
+ABSENT_POLL_S = 10.0
+# An API server that is starting may deny a CRD for a moment. That must not look as if all its objects were gone.
+VANISH_S = 20.0
+
+log = structlog.get_logger()
+
+
+class Listed(NamedTuple):
+    """Everything there is. A list that fails halfway is never delivered."""
+
+    items: list[Snapshot]
+    version: str
+    served: bool = True
+
+
+class Changed(NamedTuple):
+    item: Snapshot
+    deleted: bool = False
+
+
+class Lost(NamedTuple):
+    """The view is stale until the next Listed."""
+
+    error: ClusterError
+
+
+News = Listed | Changed | Lost
+
+
+class Feed:
+    def __init__(
+        self, source: Source, namespace: str, connect: Callable[[bool], Kube], deliver: Callable[[News], None]
+    ):
+        """`connect` is told whether the last attempt failed, so that it can look for new credentials."""
+        self._source, self._namespace, self._connect, self._deliver = source, namespace, connect, deliver
+        self._closed, self._nudged = False, threading.Event()
+        self._served_at = -VANISH_S
+        threading.Thread(target=self._run, name=f"feed-{source.kind.plural}", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        self.nudge()
+
+    def nudge(self) -> None:
+        """Cut short a wait before the next attempt."""
+        self._nudged.set()
+
+    def _run(self) -> None:
+        failed = False
+        while not self._closed:
+            try:
+                pause, failed = self._follow(self._connect(failed)), False
+            except ClusterError as error:
+                self._deliver(Lost(error))
+                quick = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.code == 410)
+                pause, failed = max(0.5 if quick else 2.0, getattr(error, "retry_after", 0)), True
+            except Exception as error:  # an answer that no API server gives
+                self._deliver(Lost(ClusterError(f"cannot read {self._source.kind.plural}: {type(error).__name__}")))
+                pause, failed = 5.0, True
+            self._nudged.wait(pause)
+            self._nudged.clear()
+
+    def _follow(self, kube: Kube) -> float:
+        """Returns how long to wait before starting over."""
+        kind = self._source.kind
+        # Discovery has a short deadline, so a hung server is noticed before the list with its long one.
+        if not (resource := kube.resolve(kind)):
+            if time.monotonic() - self._served_at < VANISH_S:
+                raise ClusterError(f"{kind.plural}.{kind.group} is no longer served")
+            self._deliver(Listed([], "0", served=False))
+            return ABSENT_POLL_S
+        version, discovered = self._list(kube, resource), time.monotonic()
+        while not self._closed:
+            self._served_at = began = time.monotonic()
+            if began - discovered > REDISCOVER_S:
+                discovered = began
+                if kind.group and kube.resolve(kind) != resource:
+                    break
+            current = self._connect(False)
+            if current.host != kube.host:  # versions mean nothing on another server
+                break
+            try:
+                version = self._watch(current, resource, version)
+            except ApiError as error:
+                if error.code != 429 or time.monotonic() - discovered > SILENCE_S:
+                    raise
+                time.sleep(error.retry_after or 1)  # the cache of a new CRD refuses watches at first
+            finally:
+                self._served_at = time.monotonic()
+            time.sleep(max(0.0, began + 0.2 - time.monotonic()))
+        return 0.0
+
+    def _list(self, kube: Kube, resource: Resource) -> str:
+        items: list[Snapshot] = []
+        for page in kube.pages(resource.path(self._namespace)):
+            items += self._read(page.pop("items") or ())
+        version = str(page["metadata"]["resourceVersion"])
+        self._deliver(Listed(items, version))
+        return version
+
+    def _watch(self, kube: Kube, resource: Resource, version: str) -> str:
+        query = {"resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
+        for event in kube.watch(resource.path(self._namespace), query, SILENCE_S):
+            raw = event["object"]
+            if event["type"] == "ERROR":  # 410 Gone comes this way, inside a 200
+                raise ApiError(raw.get("code", 500), raw)
+            version = raw["metadata"]["resourceVersion"]
+            if event["type"] != "BOOKMARK":
+                for item in self._read([raw]):
+                    self._deliver(Changed(item, event["type"] == "DELETED"))
+        return version
+
+    def _read(self, raws: Iterable[Json]) -> Iterator[Snapshot]:
+        for raw in raws:
+            try:
+                yield self._source.read(raw)
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                name = raw.get("metadata", {}).get("name")
+                log.warning("skipped an unreadable object", kind=self._source.kind.plural, name=name, cause=repr(error))

@@ -1,0 +1,147 @@
+"""Raw objects to narrow snapshots, for what every target shares."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from machines.policy import HEALTH, HOLD, PolicySpec
+from machines.remediation import Remediation, RemediationSpec, RemediationStatus
+from machines.selectors import Selector
+from machines.snapshots import Condition, ConfigMap, Node, Policy
+from machines.values import Json, epoch, problems
+
+HOLD_UNTIL = "nodemend.dev/hold-until"
+SKIP = "cluster.x-k8s.io/skip-remediation"
+CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_MACHINE_MARKS = ("cluster.x-k8s.io/machine", "node.gardener.cloud/machine-name", "machine.openshift.io/machine")
+_MESSAGE_LIMIT = 32768  # what a Machine's schema accepts
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The value at that path, or None if any part of it is missing."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def identity(raw: Json) -> Json:
+    meta = raw["metadata"]
+    namespace = sys.intern(meta.get("namespace", ""))
+    return {"name": meta["name"], "uid": meta["uid"], "namespace": namespace, "version": meta["resourceVersion"]}
+
+
+def host(raw: Json) -> Json:
+    """The fields that Machines and Nodes have in the same place."""
+    meta = raw["metadata"]
+    return identity(raw) | {
+        "labels": {sys.intern(key): sys.intern(value) for key, value in labels(raw).items()},
+        "created": epoch(meta.get("creationTimestamp")),
+        "deleting": deleting(raw),
+        "provider_id": dig(raw, "spec", "providerID") or "",
+        "addresses": tuple(entry.get("address", "") for entry in dig(raw, "status", "addresses") or ()),
+        "hold_until": annotations(raw).get(HOLD_UNTIL, ""),
+    }
+
+
+def labels(raw: Json) -> dict[str, str]:
+    return raw["metadata"].get("labels") or {}
+
+
+def annotations(raw: Json) -> dict[str, str]:
+    return raw["metadata"].get("annotations") or {}
+
+
+def deleting(raw: Json) -> bool:
+    return bool(raw["metadata"].get("deletionTimestamp"))
+
+
+def controller(raw: Json, group: str = "") -> Json:
+    """The reference to the object's controlling owner, if that is of the API group."""
+    references = raw["metadata"].get("ownerReferences") or ()
+    return next((r for r in references if r.get("controller") and group in r.get("apiVersion", "")), {})
+
+
+def first_cause(subject: str, causes: dict[str, object]) -> str:
+    return next((f"{subject} {cause}" for cause, applies in causes.items() if applies), "")
+
+
+# Most conditions in a fleet are alike, so they share one tuple.
+_shared = lru_cache(maxsize=4096)(Condition)
+
+
+def conditions(listed: Iterable[Json] | None, timed: Callable[[str], bool]) -> dict[str, Condition]:
+    """In the list's order. Times are left out unless `timed`, so that a heartbeat changes nothing."""
+    result = {}
+    for entry in listed or ():
+        kind = entry.get("type") or ""
+        since = epoch(entry.get("lastTransitionTime")) if timed(kind) else 0.0
+        message = (entry.get("message") or "")[:_MESSAGE_LIMIT]
+        found = _shared(kind, entry.get("status") or "", entry.get("reason") or "", message, since)
+        result[found.type] = found
+    return result
+
+
+def node(raw: Json) -> Node:
+    marks, notes = labels(raw), annotations(raw)
+    causes: dict[str, object] = {
+        f"has {SKIP}": SKIP in notes,
+        "is preserved": notes.get("node.machine.sapcloud.io/preserve", "false") not in ("false", ""),
+    }
+    return Node(
+        **host(raw),
+        conditions=conditions(dig(raw, "status", "conditions"), (HEALTH, HOLD).__contains__),
+        control_plane=any(role in marks for role in CONTROL_PLANE_ROLES),
+        pause=first_cause("its Node", causes),
+        zone=sys.intern(marks.get("topology.kubernetes.io/zone", "")),
+        boot_id=dig(raw, "status", "nodeInfo", "bootID") or "",
+        kubelet_version=sys.intern(dig(raw, "status", "nodeInfo", "kubeletVersion") or ""),
+        managed=any(mark in notes or mark in marks for mark in _MACHINE_MARKS),
+    )
+
+
+def selector(raw: object) -> Selector:
+    """Another checker's selector. One that we cannot read is taken to select everything, which is the safe guess."""
+    try:
+        return Selector.model_validate(raw or {})
+    except ValidationError:
+        return Selector()
+
+
+@lru_cache(maxsize=1024)
+def _policy_spec(text: bytes) -> PolicySpec | str:
+    try:
+        return PolicySpec.model_validate_json(text)
+    except ValidationError as error:
+        return problems(error)
+
+
+def policy(raw: Json) -> Policy:
+    meta, spec = raw["metadata"], _policy_spec(to_json(raw.get("spec")))
+    result = Policy(
+        **identity(raw),
+        generation=meta.get("generation", 0),
+        created=epoch(meta.get("creationTimestamp")),
+        status=raw.get("status") or {},
+    )
+    if isinstance(spec, str):
+        result.problem = spec
+    else:
+        result.spec, result.cluster = spec, spec.cluster(result.namespace)
+    return result
+
+
+def remediation(raw: Json) -> Remediation:
+    return Remediation(
+        **identity(raw),
+        created=epoch(raw["metadata"].get("creationTimestamp")),
+        spec=RemediationSpec.model_validate(raw["spec"]),
+        status=RemediationStatus.model_validate(raw.get("status") or {}),
+    )
+
+
+def config_map(raw: Json) -> ConfigMap:
+    return ConfigMap(**identity(raw), data=raw.get("data") or {})

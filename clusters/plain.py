@@ -1,0 +1,52 @@
+"""Plain Nodes, which no Machine owns."""
+
+from collections.abc import Mapping
+
+from clusters import objects
+from clusters.kube import Kind, Kube
+from clusters.target import Source, write_node_conditions
+from machines.policy import ClusterRef
+from machines.snapshots import Host, Machine, Node, Rival
+from machines.values import Json
+from machines.verdicts import Changes
+
+
+def read_rival(raw: Json) -> Rival:
+    selector = objects.selector(objects.dig(raw, "spec", "selector"))
+    return Rival(**objects.identity(raw), kind="NodeHealthCheck", selector=selector)
+
+
+class PlainNodes:
+    machines: Source | None = None
+    owners: Mapping[str, Source] = {}
+    clusters: Source | None = None
+    rivals: Source | None = Source(
+        "rivals", Kind("remediation.medik8s.io", "nodehealthchecks", ("v1alpha1",)), read_rival
+    )
+    verdict_on_node = True
+
+    def machine_of(self, node: Node) -> Machine | None:
+        if node.managed:
+            return None
+        return Machine(
+            name=node.name,
+            uid=node.uid,
+            labels=node.labels,
+            created=node.created,
+            deleting=node.deleting,
+            control_plane=node.control_plane,
+            provider_id=node.provider_id,
+            node_name=node.name,
+            joined=True,
+            lineage=node.provider_id or node.name,
+            bare=True,
+        )
+
+    def control_plane_selector(self, cluster: ClusterRef) -> str:
+        return ""
+
+    def write_conditions(self, kube: Kube, holder: Host, changes: Changes) -> Node:
+        return write_node_conditions(kube, holder, changes)
+
+    def warning(self, machine: Machine, longest_repair: float) -> str:
+        return ""

@@ -1,0 +1,98 @@
+"""External remediators (metal3, medik8s): an object made from a template asks for a repair, until it is deleted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from clusters.errors import ClusterError
+from clusters.kube import Kube, Resource
+from clusters.objects import annotations, conditions, deleting, dig
+from machines.policy import TemplateRef
+from machines.snapshots import Condition
+from machines.values import Json, stamp
+
+MADE_FOR = "nodemend.dev/remediation"
+TIMED_OUT = "remediation.medik8s.io/nhc-timed-out"
+
+
+@dataclass
+class Remediator:
+    """The object that one rung has, or will have, with one remediator."""
+
+    kube: Kube
+    template: TemplateRef
+    namespace: str
+    name: str
+    """That of the Machine for Cluster API's remediators, and of the Node for medik8s's."""
+    request_id: str
+
+    @property
+    def kind(self) -> str:
+        return self.template.kind.removesuffix("Template")
+
+    def find(self) -> Json | None:
+        raw = self._any()
+        return raw if raw and annotations(raw).get(MADE_FOR) == self.request_id else None
+
+    def prepare(self, meta: Json) -> Json:
+        """The object to create, with `meta` added to the template's own."""
+        if earlier := self._any():
+            if MADE_FOR not in annotations(earlier):
+                raise ClusterError(f"{self.kind} {self.namespace}/{self.name} exists, and is not nodemend's")
+            self._delete(earlier)
+            if self._any():
+                raise ClusterError(f"the {self.kind} of an earlier attempt is still being deleted")
+        if not (template := self.kube.find(self._path(self.template.kind, self.template.name))):
+            raise ClusterError(f"{self.template.kind} {self.namespace}/{self.template.name} does not exist")
+        inner = dig(template, "spec", "template") or {}
+        group = self.template.api_version.split("/")[0]
+        notes = {
+            MADE_FOR: self.request_id,
+            "cluster.x-k8s.io/cloned-from-name": self.template.name,
+            "cluster.x-k8s.io/cloned-from-groupkind": f"{self.template.kind}.{group}",
+            "remediation.medik8s.io/template-name": self.template.name,
+        }
+        metadata = meta | {
+            "name": self.name,
+            "labels": (dig(inner, "metadata", "labels") or {}) | meta.get("labels", {}),
+            "annotations": (dig(inner, "metadata", "annotations") or {}) | meta.get("annotations", {}) | notes,
+        }
+        return {
+            "apiVersion": self.template.api_version,
+            "kind": self.kind,
+            "metadata": metadata,
+            "spec": inner.get("spec", {}),
+        }
+
+    def create(self, body: Json) -> None:
+        self.kube.create(self._path(self.kind), body)
+
+    def mark_timed_out(self, now: float) -> None:
+        """Tells the remediator to stop, so that it does not cross the next rung."""
+        if (raw := self.find()) and TIMED_OUT not in annotations(raw):
+            self.kube.patch(self._path(self.kind, self.name), {"metadata": {"annotations": {TIMED_OUT: stamp(now)}}})
+
+    def remove(self) -> None:
+        if raw := self.find():
+            self._delete(raw)
+
+    def _any(self) -> Json | None:
+        return self.kube.find(self._path(self.kind, self.name)) if self.kind in self._plurals else None
+
+    def _delete(self, raw: Json) -> None:
+        if not deleting(raw):
+            self.kube.delete(self._path(self.kind, self.name), raw["metadata"]["uid"])
+
+    @cached_property
+    def _plurals(self) -> dict[str, str]:
+        served = self.kube.served(self.template.api_version)
+        return {entry["kind"]: entry["name"] for entry in served if "/" not in entry["name"]}
+
+    def _path(self, kind: str, name: str = "") -> str:
+        if kind not in self._plurals:
+            raise ClusterError(f"{self.template.api_version} has no kind {kind}; install its remediator")
+        return Resource(self.template.api_version, self._plurals[kind]).path(self.namespace, name)
+
+
+def outcome(raw: Json) -> Condition | None:
+    """The remediator's own word on how it went."""
+    return conditions(dig(raw, "status", "conditions"), lambda _: False).get("Succeeded")

@@ -1,0 +1,74 @@
+"""One Remediation as the watcher sees it, and what it decides."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from machines.freeze import Frost
+from machines.gates import Answer
+from machines.health import Finding
+from machines.lifecycle import State
+from machines.policy import Action, ClusterRef
+from machines.remediation import Baseline, Phase, Remediation, RemediationStatus, StepName
+from machines.retries import Attempt
+from machines.situation import Situation
+from machines.snapshots import Machine, Node
+from machines.values import NEVER, moment
+
+
+class Ending(NamedTuple):
+    phase: Phase
+    reason: str
+    message: str
+
+
+class Successor(NamedTuple):
+    machine: Machine
+    health: State
+
+
+@dataclass(kw_only=True)
+class Case:
+    now: float
+    repair: Remediation
+    cluster: ClusterRef
+    machine: Machine | None
+    node: Node | None
+    finding: Finding | None
+    """The verdict of the Remediation's own policy, if that still covers the machine."""
+    frost: Frost
+    grace: float
+    successor: Successor | None
+    """The replacement that it has claimed, or else the first that it could."""
+    baseline: Callable[[], Baseline | None]
+    has_slot: bool = False
+    ladder: Sequence[Action] = ()
+    rung: int = 0
+    attempt: Attempt = Attempt()  # noqa: RUF009 (immutable)
+    situation: Situation | None = None
+    gates: Sequence[Answer] = ()
+    dry: bool = False
+    objection: Ending | None = None
+    """Why its policy, or another Remediation, leaves no place for it."""
+    deferred: bool = False
+    """Something that admission depends on is still being written."""
+
+    @property
+    def absent(self) -> bool:
+        return self.machine is None or self.machine.deleting
+
+    @property
+    def revocable(self) -> bool:
+        """Handed to an owner that has not acted yet."""
+        return self.repair.status.done(StepName.HAND_OVER) and not self.absent
+
+
+class Decision(NamedTuple):
+    status: RemediationStatus
+    hold: Answer | None = None
+    wants_slot: bool = False
+    wake: float = NEVER
+
+
+def finish(status: RemediationStatus, ending: Ending, now: float) -> RemediationStatus:
+    return status.but(**ending._asdict(), finished_at=moment(now), next=None, rung_deadline=None, rung_clock=None)

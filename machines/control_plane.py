@@ -1,0 +1,120 @@
+"""What, besides quorum, makes it unsafe to take a control plane machine away. Each answer is a cause, or empty."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from machines.policy import HEALTH
+from machines.quorum import Peer
+from machines.remediation import Remediation
+from machines.retries import newer
+from machines.situation import Situation
+from machines.snapshots import Machine, status_of
+
+
+class History(NamedTuple):
+    """What the watcher knows of this control plane's other repairs."""
+
+    running: Mapping[str, str] = {}
+    """The names, by UID, of the other machines that hold a control plane slot."""
+    previous: Remediation | None = None
+    """The latest one that took a machine away."""
+    first: str = ""
+    """A more broken machine that is safe to repair."""
+    repaired: Collection[str] = ()
+    """The names of the machines that we have repaired."""
+
+
+def last_machine(s: Situation) -> str:
+    if s.never_initialised:
+        return ""
+    live = [peer for peer in s.others if not peer.machine.deleting]
+    if not live:
+        return "it is the only machine of its control plane"
+    if not any(_serves(s, peer) for peer in live):
+        return f"none of the {len(live)} other control plane machines has healthy components"
+    return ""
+
+
+def _serves(s: Situation, peer: Peer) -> bool:
+    unready = s.survey.unready_nodes if s.survey else ()
+    return bool(peer.node and peer.node.ready and peer.node.name not in unready and not _broken(s, peer.machine))
+
+
+def _broken(s: Situation, machine: Machine) -> list[str]:
+    external = bool(s.owner and s.owner.external_etcd)
+    return [name for name in machine.broken_components if not (external and name.startswith("Etcd"))]
+
+
+def stuck_behind(s: Situation) -> set[str]:
+    """The UIDs of deletions that cannot finish until this nodeless machine is gone."""
+    if s.machine.joined or not s.request.machine:
+        return set()
+    machines = [s.machine, *(peer.machine for peer in s.others)]
+    return {m.uid for m in machines if m.deleting and _hook_waits_for(m, machines) is s.machine}
+
+
+def _hook_waits_for(victim: Machine, machines: Sequence[Machine]) -> Machine | None:
+    """The owner's hook fails on every pass while the newest other Machine has no Node."""
+    rest = [m for m in machines if m is not victim and not m.deleting]
+    if not (victim.owner_hook and victim.joined and rest):
+        return None
+    newest = max(rest, key=lambda m: (m.created, m.name))
+    return None if newest.joined else newest
+
+
+def busy(s: Situation, history: History | None) -> str:
+    return _under_way(s, history) or ("" if s.request.manual else _unsettled(s) or _out_of_turn(s, history))
+
+
+def _under_way(s: Situation, history: History | None) -> str:
+    stuck = stuck_behind(s)
+    for uid, name in history.running.items() if history else ():
+        if uid not in stuck:
+            return f"{name} is being repaired"
+    for machine, _ in s.others:
+        if machine.deleting and machine.uid not in stuck:
+            return f"{machine.name} is being deleted"
+    mark = s.owner.in_progress if s.owner else None
+    if history and s.owner and mark and mark.machine not in (s.machine.name, *history.repaired):
+        stale = any(machine.created > mark.at for machine in (s.machine, *(peer.machine for peer in s.others)))
+        if not stale:
+            return (
+                f"the remediation-in-progress annotation of {s.owner.name} says that {mark.machine} is being replaced"
+            )
+    return ""
+
+
+def _unsettled(s: Situation) -> str:
+    others = [peer.machine for peer in s.others]
+    for machine in others:
+        if not machine.joined and not machine.deleting and status_of(machine.conditions, HEALTH) != "False":
+            return f"{machine.name} is still provisioning"
+    if not (s.action.deletes and s.owner):
+        return ""
+    if nodeless := _hook_waits_for(s.machine, others):
+        return f"its deletion would stick at the owner's hook while {nodeless.name} has no Node"
+    if s.cluster.wanted_version not in ("", s.owner.kubernetes_version) and not s.never_initialised:
+        return f"an upgrade from {s.owner.kubernetes_version} to {s.cluster.wanted_version} is about to start"
+    rolling = s.owner.rolling or any(m.outdated for m in (s.machine, *others)) or 0 < s.owner.replicas <= len(others)
+    # An owner that also finds the machine broken is blocked by it, or is deleting that same one.
+    if rolling and s.machine.joined and not _broken(s, s.machine):
+        return f"{s.owner.name} is rolling out or scaling down, and may delete another machine at any moment"
+    return ""
+
+
+def _out_of_turn(s: Situation, history: History | None) -> str:
+    if not history:
+        return ""
+    quorum, previous = s.quorum, history.previous
+    if quorum and quorum.member and quorum.member.health == "healthy" and previous and previous.status.baseline:
+        voters = [s.machine, *(machine for _, machine in quorum.survivors)]
+        rejoined = previous.spec.subject.uid  # a provider may reinstall a machine in place
+        if not any(newer(machine, previous.status.baseline) or machine.uid == rejoined for machine in voters):
+            return f"its member is healthy, and {previous.spec.subject.name} has no healthy voting replacement yet"
+    return f"{history.first} is more broken and goes first" if history.first else ""
+
+
+def urgency(s: Situation) -> tuple[bool, bool, float, str]:
+    """Sorts the most broken first: no Node, then a dead member, then the oldest."""
+    member = s.quorum.member if s.quorum else None
+    return (s.node is not None, bool(member and member.health == "healthy"), s.machine.created, s.machine.name)

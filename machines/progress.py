@@ -1,0 +1,124 @@
+"""What becomes of a Remediation after an irreversible step: it is followed to its end, and then remembered."""
+
+from machines import plan
+from machines.case import Case, Decision, Ending, finish
+from machines.lifecycle import UNHEALTHY, State
+from machines.remediation import RemediationStatus, Replacement, StepName
+from machines.values import NEVER, moment, seconds, span
+
+TIMED_OUT = "NoReplacement"
+
+
+def follow(case: Case) -> Decision:
+    """Nothing holds a rung that is past an irreversible step."""
+    status, machine = case.repair.status.but(phase="Running"), case.machine
+    if case.repair.spec.etcd_member:
+        return Decision(finish(status, Ending("Succeeded", "MemberRemoved", "the member is removed"), case.now))
+    if status.failure and not case.absent:
+        return _escalate(status, f"{status.action} failed: {status.failure.message}")
+    if machine and not status.delivered:
+        return Decision(status, wants_slot=True)
+
+    status = _timed(case, _claimed(case, status)).but(next=plan.aftermath(status) if machine else None)
+    if case.finding and case.finding.health in UNHEALTHY:
+        status = status.but(cause=status.cause or case.finding.subject)
+    assert status.action and status.rung_deadline
+    deadline = max(status.rung_deadline.timestamp(), case.frost.ends(case.grace))
+    late, patience = case.now >= deadline, span(seconds(status.action.timeout))
+
+    if machine and machine.deleting:
+        doing = ("DeletionStuck", f"still deleting after {patience}") if late else ("Deleting", "being deleted")
+        return _waiting(status, doing[0], f"{machine.name} is {doing[1]}", NEVER if late else deadline)
+    if status.replacement and (ending := _outcome(case, status.replacement)):
+        return Decision(finish(_noted(case, status), ending, case.now))
+    running = bool(case.finding and case.finding.health == State.RUNNING)
+    if machine and running and not (status.action.deletes or status.replacement) and (late or came_back(case)):
+        itself = Replacement(name=machine.name, uid=machine.uid, running_since=moment(case.now))
+        ending = Ending("Succeeded", "Healed", "the machine is Running again")
+        return Decision(finish(status.but(replacement=itself), ending, case.now))
+    if late and machine and not status.replacement:
+        return _escalate(status, f"{status.action} did not help within {patience}")
+    if late:
+        return Decision(finish(status, Ending("Failed", TIMED_OUT, f"no replacement ran within {patience}"), case.now))
+    if status.replacement:
+        return _waiting(status, "WaitingForReplacement", f"{status.replacement.name} is not Running yet", deadline)
+    if machine:
+        return _waiting(status, "WaitingForEffect", f"{status.action} has {patience} to take effect", deadline)
+    return _waiting(status, "WaitingForReplacement", f"a replacement has {patience} to appear and run", deadline)
+
+
+def came_back(case: Case) -> bool:
+    """Running proves a restart only for a machine that was bad before, or has booted since."""
+    status = case.repair.status
+    return bool(status.cause or (case.node and case.node.boot_id != status.boot_id))
+
+
+def _waiting(status: RemediationStatus, reason: str, message: str, wake: float) -> Decision:
+    step = status.step(status.next) if status.next else None
+    if not (step and step.state in ("Retrying", "Waiting")):  # else its worker has said more than we could
+        status = status.but(reason=reason, message=message)
+    return Decision(status, wants_slot=True, wake=wake)
+
+
+def _escalate(status: RemediationStatus, message: str) -> Decision:
+    status = status.but(phase="Waiting", reason="Escalating", message=message, rung=status.rung + 1, powered_off=False)
+    return Decision(status.but(rung_deadline=None, rung_clock=None, next=None))
+
+
+def _timed(case: Case, status: RemediationStatus) -> RemediationStatus:
+    """The rung's clock starts when its request is delivered, and stands still during a freeze."""
+    assert status.action
+    if not (status.rung_deadline and status.rung_clock):
+        return status.but(rung_deadline=moment(case.now + seconds(status.action.timeout)), rung_clock=moment(case.now))
+    if case.frost.outage or (lost := case.frost.stood_still(status.rung_clock.timestamp())) < 0.01:
+        return status
+    return status.but(rung_deadline=moment(status.rung_deadline.timestamp() + lost), rung_clock=moment(case.now))
+
+
+def seeks_replacement(status: RemediationStatus) -> bool:
+    following = status.reason == TIMED_OUT if status.finished else status.committed or status.in_doubt
+    return bool(following and status.baseline and status.action and status.action.replaces and not status.replacement)
+
+
+def _claimed(case: Case, status: RemediationStatus) -> RemediationStatus:
+    if not (case.successor and seeks_replacement(status)):
+        return status
+    return status.but(replacement=Replacement(name=case.successor.machine.name, uid=case.successor.machine.uid))
+
+
+def _noted(case: Case, status: RemediationStatus) -> RemediationStatus:
+    new = status.replacement
+    if new and not new.running_since and case.successor and case.successor.health == State.RUNNING:
+        return status.but(replacement=Replacement(name=new.name, uid=new.uid, running_since=moment(case.now)))
+    return status
+
+
+def _outcome(case: Case, new: Replacement) -> Ending | None:
+    if not case.successor or case.successor.machine.deleting:
+        return Ending("Failed", "ReplacementGone", f"its replacement {new.name} was deleted before it ran")
+    if case.successor.health == State.FAILED:
+        return Ending("Failed", "ReplacementFailed", f"its replacement {new.name} failed too")
+    if case.successor.health == State.RUNNING:
+        return Ending("Succeeded", "Replaced", f"its replacement {new.name} is Running")
+    return None
+
+
+def afterwards(case: Case) -> Decision:
+    """A finished Remediation still keeps the facts that retry limits need, and takes back what it left on a Node."""
+    status = _noted(case, _claimed(case, case.repair.status))
+    running = bool(case.finding and case.finding.health == State.RUNNING)
+    if running and case.repair.stops_others and not status.replacement:
+        status = status.but(recovered_at=moment(case.now))
+    released = running or case.machine is None or status.acted_at is None
+    return Decision(status.but(next=StepName.RESTORE if released and plan.to_restore(status) else None))
+
+
+def needed(case: Case, min_healthy_period: float) -> bool:
+    """Whether pruning it could let through a repair that it forbids, or reset a retry count."""
+    status = case.repair.status
+    if status.next or (case.machine and (case.repair.stops_others or plan.to_restore(status))):
+        return True
+    if not (status.replacement and case.successor):
+        return False
+    since = status.replacement.running_since
+    return case.successor.health != State.RUNNING or not since or case.now - since.timestamp() < min_healthy_period

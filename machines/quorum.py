@@ -1,0 +1,125 @@
+"""etcd quorum, from a measurement. A member that gave no answer is never counted as healthy."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from machines.remediation import MemberReport
+from machines.snapshots import Machine, Node
+
+Health = Literal["healthy", "unhealthy", "down", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    id: str
+    name: str
+    """Empty until the member has started."""
+    peer_urls: tuple[str, ...] = ()
+    learner: bool = False
+    health: Health = "unknown"
+    """unhealthy: it answers, but fails a linearizable read or has an alarm. unknown: the way to it is broken."""
+    detail: str = ""
+    route: str = ""
+    """How it was reached, if it was."""
+
+    @property
+    def label(self) -> str:
+        return self.name or f"unstarted {self.id}"
+
+    @property
+    def reachable(self) -> bool:
+        return self.health in ("healthy", "unhealthy")
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """One measurement of a control plane."""
+
+    members: tuple[Member, ...] = ()
+    leader: str = ""
+    external: bool = False
+    """etcd runs elsewhere, so there are no members to consider."""
+    error: str = ""
+    unready_nodes: tuple[str, ...] = ()
+    """Nodes with a control plane pod that is not Ready."""
+
+    def report(self) -> list[MemberReport]:
+        def role(member: Member) -> str:
+            return "leader" if member.id == self.leader else "learner" if member.learner else "voter"
+
+        return [
+            MemberReport(id=m.id, name=m.name, role=role(m), health=m.health, detail=m.detail) for m in self.members
+        ]
+
+
+class Peer(NamedTuple):
+    """A control plane machine."""
+
+    machine: Machine
+    node: Node | None
+
+    @classmethod
+    def of(cls, machine: Machine, node: Node | None, nodes: Iterable[Node]) -> "Peer":
+        """A Machine that names no Node yet may have one all the same, and with it a member."""
+        alike = (
+            n for n in nodes if machine.provider_id and n.provider_id == machine.provider_id and not machine.joined
+        )
+        return cls(machine, node or next(alike, None))
+
+    def claims(self, members: Sequence[Member]) -> list[Member]:
+        """The members that could be this machine's: by Node name, else by peer address."""
+        name = self.node.name if self.node else self.machine.node_name
+        addresses = {*self.machine.addresses, *(self.node.addresses if self.node else ())}
+        return [m for m in members if name and m.name == name] or [
+            m for m in members if any(urlsplit(url).hostname in addresses for url in m.peer_urls)
+        ]
+
+
+class Quorum(NamedTuple):
+    refusal: Literal["", "EtcdUnreachable", "EtcdQuorum"]
+    message: str
+    member: Member | None = None
+    """The victim's, if it has one."""
+    survivors: tuple[tuple[Member, Machine], ...] = ()
+    """The other healthy voters, newest machine first."""
+
+
+def assess(survey: Survey, victim: Peer, others: Sequence[Peer], *, keeps_member: bool, orphan: str = "") -> Quorum:
+    """May the victim go? With `keeps_member` it only restarts, so the others must hold the present quorum alone."""
+    if survey.external and not survey.error:
+        return Quorum("", "etcd is external")
+    if survey.error or not survey.members:
+        return Quorum("EtcdUnreachable", survey.error or "etcd listed no members")
+
+    claimed = [(peer.claims(survey.members), peer.machine) for peer in others]
+    if not any(members for members, _ in claimed):
+        listed = ", ".join(member.label for member in survey.members)
+        return Quorum("EtcdUnreachable", f"members {listed} match none of the other machines: this is some other etcd")
+    own = [m for m in survey.members if m.id == orphan] if orphan else victim.claims(survey.members)
+    rivals = [machine.name for members, machine in claimed if set(members) & set(own)]
+    if len(own) > 1 or rivals:
+        whose = f"; {', '.join(rivals)} matches too" if rivals else ""
+        return Quorum("EtcdQuorum", f"cannot tell that {' or '.join(m.label for m in own)} is its member alone{whose}")
+
+    member = own[0] if own else None
+    rest = [m for m in survey.members if m is not member]
+    if joining := [m for m in rest if m.learner or not m.name]:
+        return Quorum("EtcdQuorum", f"member {joining[0].label} is still joining", member)
+
+    hosts = {members[0].id: machine for members, machine in claimed if len(members) == 1}
+    healthy = [(m, hosts[m.id]) for m in rest if m.health == "healthy" and m.id in hosts]
+    healthy.sort(key=lambda pair: (pair[1].created, pair[1].name), reverse=True)
+    voters = len(rest) + (keeps_member and member is not None and not member.learner)
+    needed = voters // 2 + 1
+    sick = [
+        f"{m.label} {'belongs to no machine' if m.health == 'healthy' else f'is {m.health}'}"
+        for m in rest
+        if m.health != "healthy" or m.id not in hosts
+    ]
+    message = (
+        f"{len(healthy)} of the {voters} voters {'would be up' if keeps_member else 'that would remain are healthy'}"
+    )
+    message += f"; quorum needs {needed}" + (f" ({', '.join(sick)})" if sick else "")
+    return Quorum("" if len(healthy) >= needed else "EtcdQuorum", message, member, tuple(healthy))

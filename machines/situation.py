@@ -1,0 +1,72 @@
+"""Everything that the gates and the plan know of one repair.
+
+The watcher fills it from its snapshots and a worker from direct reads, so both decide with the same code.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from machines.policy import Action, PolicySpec
+from machines.quorum import Peer, Quorum, Survey, assess
+from machines.remediation import RemediationSpec
+from machines.snapshots import ClusterInfo, Machine, Node, Owner
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    now: float
+    request: RemediationSpec
+    action: Action
+    machine: Machine
+    node: Node | None
+    cluster: ClusterInfo
+    policies: Mapping[str, PolicySpec]
+    """By name, those whose pause, approval and limits apply."""
+    owners: Sequence[Owner] = ()
+    """The machine's owner, then that one's."""
+    hold_all: str = ""
+    others: Sequence[Peer] = ()
+    """The other control plane machines, if this is one."""
+    survey: Survey | None = None
+
+    @property
+    def owner(self) -> Owner | None:
+        return self.owners[0] if self.owners else None
+
+    @property
+    def control_plane(self) -> bool:
+        return self.machine.control_plane or bool(self.node and self.node.control_plane)
+
+    @property
+    def never_initialised(self) -> bool:
+        """Every witness must agree, since this waives the etcd checks."""
+        joined = self.machine.joined or any(peer.machine.joined for peer in self.others)
+        return not (self.cluster.initialised or joined or (self.owner and self.owner.initialised))
+
+    @property
+    def needs_survey(self) -> bool:
+        return self.control_plane and not self.never_initialised
+
+    @cached_property
+    def quorum(self) -> Quorum | None:
+        if not (self.survey and self.needs_survey):
+            return None
+        victim, orphan = Peer(self.machine, self.node), self.request.etcd_member or ""
+        return assess(self.survey, victim, self.others, keeps_member=not self.action.replaces, orphan=orphan)
+
+    @property
+    def leads(self) -> bool:
+        return bool(self.survey and self.quorum and self.quorum.member and self.quorum.member.id == self.survey.leader)
+
+
+def before(version: str, minor: int) -> bool:
+    """Whether a Kubernetes version is known to be older than 1.`minor`."""
+    found = re.match(r"v?1\.(\d+)", version)
+    return found is not None and int(found[1]) < minor
+
+
+def orphan(request: RemediationSpec) -> Machine:
+    """Stands in for the machine that an orphaned etcd member does not have."""
+    return Machine(name=request.subject.name, uid=request.subject.uid, control_plane=True)

@@ -1,0 +1,3 @@
+from nodemend.cli import main
+
+main()

@@ -1,0 +1,99 @@
+"""What the tests on real servers share."""
+
+import time
+
+from clusters.kube import POLICIES, REMEDIATIONS
+from machines.policy import HEALTH, HOLD
+from nodemend.lab import wait_for
+
+
+def policy(
+    cluster, name="workers", pool="workers", timeout="1s", startup="10m", grace="0s", checks=(), spec=(), **remediation
+):
+    """An Automatic policy with short timeouts. Further keywords go to `spec.remediation`."""
+    rules = [{"type": "Ready", "status": status, "timeout": timeout} for status in ("False", "Unknown")]
+    fields = {
+        "checks": {"nodeStartupTimeout": startup, "unhealthyNodeConditions": rules, **dict(checks)},
+        "freeze": {"unfrozenGracePeriod": grace},
+        "remediation": {"mode": "Automatic", **remediation},
+    }
+    return cluster.policy(name, pool, **fields | dict(spec))
+
+
+def verdict(cluster, name):
+    return cluster.condition(name, HEALTH).get("status")
+
+
+def await_verdict(cluster, names, status="True", seconds=40):
+    wait_for(f"{HEALTH}={status} on {names}", lambda: all(verdict(cluster, n) == status for n in names), seconds)
+
+
+def await_hold(cluster, name, reason, seconds=40):
+    """Returns the hold's message."""
+
+    def held():
+        assert name not in cluster.deleted, f"{name} was deleted; it should be held with {reason}"
+        found = cluster.condition(name, HOLD)
+        return found.get("reason") == reason and found["message"]
+
+    return wait_for(f"{name} is held with {reason}", held, seconds)
+
+
+def repairs(cluster, machine=None):
+    """The Remediations, oldest first."""
+    found = [r for r in cluster.remediations() if machine in (None, r["spec"].get("machine", {}).get("name"))]
+    return sorted(found, key=lambda r: (r["metadata"]["creationTimestamp"], r["metadata"]["name"]))
+
+
+def await_repair(cluster, machine, seconds=60, **status):
+    """Wait until the machine has a Remediation with those status fields, and return it."""
+
+    def found():
+        return next((r for r in repairs(cluster, machine) if status.items() <= r.get("status", {}).items()), None)
+
+    return wait_for(f"a Remediation of {machine} has {status}", found, seconds)
+
+
+def steps(repair, state="Done"):
+    return [step["name"] for step in repair["status"]["steps"] if step["state"] == state]
+
+
+def request(lab, cluster, machine, policy="workers", name="by-hand"):
+    """Ask for a repair by hand."""
+    uid = (cluster.machine(machine) or cluster.node(machine))["metadata"]["uid"]
+    spec = {"policy": policy, "machine": {"name": machine, "uid": uid}, "manual": True}
+    body = {"apiVersion": REMEDIATIONS.api_version, "kind": "Remediation", "metadata": {"name": name}, "spec": spec}
+    return lab.management.kube.create(REMEDIATIONS.path(cluster.namespace), body)
+
+
+def edit_repair(lab, repair, **spec):
+    meta = repair["metadata"]
+    return lab.management.kube.patch(REMEDIATIONS.path(meta["namespace"], meta["name"]), {"spec": spec})
+
+
+def edit_policy(lab, cluster, name="workers", **spec):
+    return lab.management.kube.patch(POLICIES.path(cluster.namespace, name), {"spec": spec})
+
+
+def policy_status(lab, cluster, name="workers"):
+    """With its conditions keyed by type."""
+    status = lab.management.kube.get(POLICIES.path(cluster.namespace, name)).get("status", {})
+    return status | {"conditions": {c["type"]: c for c in status.get("conditions", ())}}
+
+
+def await_policy(lab, cluster, kind, reason, name="workers", seconds=40):
+    """Wait for a condition of the policy to have that reason. Returns its message."""
+
+    def found():
+        condition = policy_status(lab, cluster, name)["conditions"].get(kind, {})
+        return condition.get("reason") == reason and condition["message"]
+
+    return wait_for(f"policy {name} has {kind} with reason {reason}", found, seconds)
+
+
+def stays(check, seconds=2):
+    """Insist that something remains true. A slow machine can only make this miss a fault, never invent one."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        assert check()
+        time.sleep(0.1)

@@ -1,0 +1,194 @@
+"""The steps up to and including the request. Each calls `job.confirm()` and then acts at once."""
+
+from collections.abc import Callable
+
+from clusters import capi, nodes
+from clusters.errors import ClusterError
+from clusters.remediators import Remediator
+from clusters.target import machine_path
+from machines import plan
+from machines.journal import Outcome
+from machines.policy import HAND_OVER, HEALTH
+from machines.remediation import Step, StepName
+from machines.situation import Situation
+from machines.snapshots import Condition, Earlier, status_of
+from machines.values import Json, seconds, span
+from machines.verdicts import SIGNATURE
+from workflows.job import Job
+
+DRAIN_TIMEOUT = "5m"
+TROUBLE = {StepName.CALL_WEBHOOK: "WebhookError", StepName.CREATE_REMEDIATOR: "TemplateError"}
+
+
+def cordon(job: Job, s: Situation) -> Outcome:
+    assert s.node
+    job.confirm()
+    nodes.cordon(job.reader.workload, s.node)
+    return Outcome("Done", f"{s.node.name} takes no new pods")
+
+
+def drain(job: Job, s: Situation) -> Outcome:
+    assert s.node
+    job.confirm()
+    limit = seconds(s.action.drain_timeout or DRAIN_TIMEOUT)
+    late = s.now >= job.step.started_at.timestamp() + limit
+    try:
+        left = nodes.evict(job.reader.workload, s.node)
+    except ClusterError as error:
+        if not late:
+            raise
+        left = [str(error)]
+    if not left:
+        return Outcome("Done", "no pod is left that must go")
+    cause = left[0] + (f" (and {len(left) - 1} more)" if left[1:] else "")
+    if late:
+        return Outcome("Done", f"it ended at its deadline of {span(limit)}: {cause}", "DrainTimedOut")
+    return Outcome("Waiting", cause, "Draining")
+
+
+def move_leadership(job: Job, s: Situation) -> Outcome:
+    assert s.quorum and s.quorum.member
+    heir = s.quorum.survivors[0][0]
+    job.confirm()
+    job.etcd.move_leadership(s.quorum.member, heir)
+    return Outcome("Done", f"etcd leadership moved from {s.quorum.member.name} to {heir.name}")
+
+
+def add_hook(job: Job, s: Situation) -> Outcome:
+    job.confirm()
+    capi.set_hook(job.management, s.machine, present=True)
+    return Outcome("Done", "its member will not be removed before quorum has been measured again")
+
+
+def remove_member(job: Job, s: Situation) -> Outcome:
+    assert s.quorum and s.quorum.member
+    member = s.quorum.member
+    if member.id != job.status.member:  # whoever takes over must know which member to look for
+        return Outcome("Retrying", f"its member is {member.id}", changes={"member": member.id})
+    job.confirm()
+    job.etcd.remove(member, via=s.quorum.survivors[0][0])
+    return Outcome("Done", f"etcd member {member.label} ({member.id}) is removed; {s.quorum.message}")
+
+
+def forget_endpoint(job: Job, s: Situation) -> Outcome:
+    job.confirm()
+    nodes.forget_endpoint(job.reader.workload, s.machine.node_name)
+    return Outcome("Done", "kubeadm's ClusterStatus does not list it")
+
+
+def mark(job: Job, s: Situation) -> Outcome:
+    if not (s.owner and s.owner.runs_control_plane):
+        return Outcome("Done", "its owner is gone")
+    # The owner discards a mark that is older than any Machine, so a slow clock of ours must not show.
+    at = max(s.now, s.machine.created, *(peer.machine.created for peer in s.others))
+    job.confirm()
+    capi.set_mark(job.management, s.owner, Earlier(s.machine.name, at, job.status.retry_count))
+    return Outcome("Done", f"{s.owner.name} has the remediation-in-progress annotation")
+
+
+def delete(job: Job, s: Situation) -> Outcome:
+    job.confirm()
+    job.management.delete(machine_path(s.machine), s.machine.uid, s.machine.version)
+    return Outcome("Done", f"Machine {s.machine.name} is deleted")
+
+
+def hand_over(job: Job, s: Situation) -> Outcome:
+    if status_of(s.machine.conditions, HEALTH) != "False":
+        raise ClusterError(f"an owner acts only once {HEALTH} is False")
+    job.confirm()
+    if status_of(s.machine.conditions, HAND_OVER) != "False":  # the owner keeps its own progress in the reason
+        order = Condition(HAND_OVER, "False", "WaitingForRemediation", f"{SIGNATURE}every gate is open", s.now)
+        capi.write_conditions(job.management, s.machine, {HAND_OVER: order}, unchanged=True)
+    return Outcome("Done", f"{s.machine.owner_kind} {s.machine.owner_name} is asked to replace it")
+
+
+def create_remediator(job: Job, s: Situation) -> Outcome:
+    _allow(job, s)
+    target, machine = remediator(job, job.step), s.machine
+    meta: Json = {"annotations": {"remediation.medik8s.io/node-name": machine.node_name}} if machine.node_name else {}
+    if not job.reader.target.verdict_on_node:
+        owner = {"apiVersion": machine.api_version, "kind": "Machine", "name": machine.name, "uid": machine.uid}
+        meta |= {"ownerReferences": [owner], "labels": {capi.CLUSTER_LABEL: machine.cluster}}
+    body = target.prepare(meta)
+    job.confirm()
+    target.create(body)
+    return Outcome("Done", f"{target.kind} {target.namespace}/{target.name} is created")
+
+
+def remediator(job: Job, step: Step) -> Remediator:
+    """Cluster API's remediators live beside the Machines, and medik8s's beside the Nodes."""
+    assert step.template
+    repair, on_node = job.repair, job.reader.target.verdict_on_node
+    name = (on_node and job.status.node_name) or repair.spec.subject.name
+    kube = job.reader.workload if on_node else job.management
+    return Remediator(kube, step.template, step.template.namespace or repair.namespace, name, _request_id(job, step))
+
+
+def call_webhook(job: Job, s: Situation) -> Outcome:
+    _allow(job, s)
+    settings, repair = job.context.settings.webhooks[s.action.webhook or ""], job.repair
+    try:
+        key = settings.key_file.read_bytes().strip()
+    except OSError as error:
+        raise ClusterError(f"cannot read the key of webhook {s.action.webhook}: {error.strerror}") from None
+    payload = {
+        "effect": s.action.effect or "Restart",
+        "remediation": {"namespace": repair.namespace, "name": repair.name, "uid": repair.uid},
+        "policy": repair.spec.policy,
+        "cause": job.status.cause,
+        "machine": {"name": s.machine.name, "uid": s.machine.uid, "providerID": s.machine.provider_id},
+        "node": {"name": s.machine.node_name, "addresses": s.node.addresses if s.node else ()},
+    }
+    job.confirm()
+    reply = job.context.connections.call_webhook(
+        settings.url, key, _request_id(job, job.step), payload, seconds(settings.timeout)
+    )
+    said = f": {reply.message[:300]}" if reply.message else ""
+    if reply.failed:
+        return Outcome("Failed", f"webhook {s.action.webhook} reports failure{said}")
+    changes = {"powered_off": reply.powered_off and s.machine.bare}
+    return Outcome("Done", f"webhook {s.action.webhook} accepted it{said}", changes=changes)
+
+
+def _allow(job: Job, s: Situation) -> None:
+    if refusal := job.context.settings.refusal(s.action, job.repair.namespace):
+        raise ClusterError(refusal)
+
+
+def _request_id(job: Job, step: Step) -> str:
+    return f"{job.repair.uid}-{step.rung}"
+
+
+def landed(job: Job) -> Outcome | None:
+    """Whether an irreversible step that was never answered had its effect. If we cannot tell, that is an error."""
+    name, found = job.step.name, Outcome("Done", "an earlier attempt had its effect")
+    if name == StepName.CREATE_REMEDIATOR:
+        return found if remediator(job, job.step).find() else None
+    machine = job.machine()
+    if name == StepName.REMOVE_MEMBER and machine:
+        s = job.situation(measure=True)
+        if not (s and s.survey and s.quorum) or s.quorum.refusal == "EtcdUnreachable":
+            raise ClusterError(s.quorum.message if s and s.quorum else "etcd was not measured")
+        if all(member.id != job.status.member for member in s.survey.members):
+            done = job.step.model_copy(update={"state": "Done"})
+            return found._replace(plan=tuple(plan.remaining(s, job.status.but(steps=[*job.status.steps, done]))))
+        if not any(member.health == "healthy" for member in s.survey.members):
+            raise ClusterError("etcd has no quorum, so its member list may be out of date")
+        return None
+    handed = name == StepName.HAND_OVER and machine and status_of(machine.conditions, HAND_OVER) == "False"
+    return found if handed or not machine or machine.deleting else None
+
+
+STEPS: dict[StepName, Callable[[Job, Situation], Outcome]] = {
+    StepName.CORDON: cordon,
+    StepName.DRAIN: drain,
+    StepName.MOVE_LEADERSHIP: move_leadership,
+    StepName.ADD_HOOK: add_hook,
+    StepName.REMOVE_MEMBER: remove_member,
+    StepName.FORGET_ENDPOINT: forget_endpoint,
+    StepName.MARK: mark,
+    StepName.DELETE: delete,
+    StepName.HAND_OVER: hand_over,
+    StepName.CREATE_REMEDIATOR: create_remediator,
+    StepName.CALL_WEBHOOK: call_webhook,
+}

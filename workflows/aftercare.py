@@ -1,0 +1,118 @@
+"""The steps after the request, and those that take back what a repair left behind."""
+
+from collections.abc import Callable
+
+from clusters import capi, nodes, remediators
+from clusters.kube import NODES
+from machines import plan
+from machines.journal import Outcome
+from machines.policy import HAND_OVER
+from machines.remediation import Step, StepName
+from machines.snapshots import status_of
+from workflows.actions import remediator
+from workflows.job import Job
+
+# How long the owner has to remove the member on the strength of one measurement.
+RELEASE_S = 10.0
+
+
+def release_hook(job: Job) -> Outcome:
+    """Let the owner remove the member, for a short while after each good measurement."""
+    if not (machine := job.machine()):
+        return Outcome("Done", "the Machine is gone")
+    if not machine.deleting:
+        return Outcome("Waiting", "its owner has not deleted it yet", "WaitingForOwner")
+    if not machine.owner_hook or job.reader.info().deleting:
+        if machine.our_hook:
+            capi.set_hook(job.management, machine, present=False)
+        return Outcome("Done", "its owner has no member left to remove, or the whole cluster is going")
+    if not machine.our_hook:
+        if abs(job.context.now() - job.step.updated_at.timestamp()) < RELEASE_S and job.step.state == "Waiting":
+            return Outcome("Waiting", job.step.message, "Deleting")
+        capi.set_hook(job.management, machine, present=True)
+        return Outcome("Waiting", f"its owner did not finish within {RELEASE_S:g}s, so our hook is back", "Deleting")
+    if not machine.at_hooks:
+        return Outcome("Waiting", "its Node is being drained", "Deleting")
+    if not (s := job.situation(measure=True)):
+        return Outcome("Done", "the Machine is gone")
+    gone = bool(s.survey and s.survey.members and all(member.id != job.status.member for member in s.survey.members))
+    if s.quorum and s.quorum.refusal and not (gone and s.quorum.refusal == "EtcdQuorum"):
+        return Outcome("Waiting", s.quorum.message, s.quorum.refusal)
+    job.confirm()
+    capi.set_hook(job.management, s.machine, present=False)
+    if gone:
+        return Outcome("Done", "its member is gone, so our hook is released")
+    return Outcome(
+        "Waiting", f"our hook is released: {s.quorum.message if s.quorum else 'there is no etcd'}", "Deleting"
+    )
+
+
+def check_remediator(job: Job) -> Outcome:
+    created = job.status.step(StepName.CREATE_REMEDIATOR)
+    assert created
+    target = remediator(job, created)
+    if not (raw := target.find()):
+        return Outcome("Done", f"the {target.kind} is gone")
+    said = remediators.outcome(raw)
+    if not said or said.status not in ("True", "False"):
+        return Outcome("Waiting", f"the {target.kind} is at work", "WaitingForEffect")
+    words = ": ".join(
+        filter(None, (f"the {target.kind} says Succeeded={said.status}", said.reason, said.message[:300]))
+    )
+    return Outcome("Done" if said.status == "True" else "Failed", words)
+
+
+def fence(job: Job) -> Outcome:
+    """Only ever due after a provider has said that the machine is powered off."""
+    node = job.reader.node(job.status.node_name)
+    if not node or node.uid != job.repair.spec.subject.uid or node.boot_id != job.status.boot_id:
+        return Outcome("Done", "the Node is gone, or has booted again")
+    job.confirm()
+    if job.status.action and job.status.action.replaces:
+        job.reader.workload.delete(NODES.path("", node.name), node.uid)
+        return Outcome("Done", f"Node {node.name} is deleted")
+    nodes.taint(job.reader.workload, node)
+    return Outcome("Done", f"{node.name} has the out-of-service taint")
+
+
+def withdraw(job: Job) -> Outcome:
+    """Take back the standing orders of a rung that has stopped short."""
+    status, standing = job.status, plan.to_withdraw(job.status)
+    for step in _remediators(job) if StepName.CREATE_REMEDIATOR in standing else ():
+        remediator(job, step).mark_timed_out(job.context.now())
+    machine = job.machine() if standing - {StepName.CREATE_REMEDIATOR} else None
+    order = next((s for s in status.steps if s.name == StepName.HAND_OVER and s.state == "Done"), None)
+    if order and (not machine or machine.deleting):
+        return Outcome("Dropped", "its owner has acted already", changes={"phase": "Running", "rung": order.rung})
+    if machine and StepName.HAND_OVER in standing and status_of(machine.conditions, HAND_OVER) == "False":
+        capi.write_conditions(job.management, machine, {HAND_OVER: None}, unchanged=True)
+        # A write of the owner's that is under way can put it back, so the next run looks again.
+        return Outcome("Waiting", f"{HAND_OVER} is removed")
+    if machine and machine.our_hook:
+        capi.set_hook(job.management, machine, present=False)
+    owners = job.reader.owners(machine) if machine and not machine.deleting and StepName.MARK in standing else []
+    if machine and owners and owners[0].in_progress and owners[0].in_progress.machine == machine.name:
+        capi.set_mark(job.management, owners[0], None)
+    return Outcome("Done", f"withdrawn: {', '.join(sorted(standing))}")
+
+
+def restore(job: Job) -> Outcome:
+    lasting = plan.to_restore(job.status)
+    for step in _remediators(job):
+        remediator(job, step).remove()
+    if lasting - {StepName.CREATE_REMEDIATOR}:
+        nodes.restore(job.reader.workload, job.status.node_name, job.repair.spec.subject.uid)
+    return Outcome("Done", f"undone: {', '.join(sorted(lasting))}")
+
+
+def _remediators(job: Job) -> list[Step]:
+    return [step for step in job.status.steps if step.template]
+
+
+STEPS: dict[StepName, Callable[[Job], Outcome]] = {
+    StepName.RELEASE_HOOK: release_hook,
+    StepName.CHECK_REMEDIATOR: check_remediator,
+    StepName.FENCE: fence,
+    StepName.WITHDRAW: withdraw,
+    StepName.RESTORE: restore,
+}

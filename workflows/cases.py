@@ -1,0 +1,163 @@
+"""Gathering, from the watcher's snapshots, what is needed to decide on one Remediation."""
+
+from collections.abc import Callable
+
+from machines import control_plane, gates, retries
+from machines.case import Case, Ending, Successor
+from machines.control_plane import History
+from machines.gates import Overview, Pressure
+from machines.lifecycle import State
+from machines.policy import DELETE, Freeze
+from machines.quorum import Survey
+from machines.remediation import DRY_RUN, Remediation
+from machines.situation import Situation, orphan
+from machines.snapshots import Machine, RetryLimits
+from machines.values import seconds
+from workflows.book import Book
+from workflows.judging import Judge
+from workflows.slots import SlotKeeper
+from workflows.tracking import Coverage
+
+_DEFAULT_FREEZE = Freeze()
+
+
+class Cases:
+    def __init__(
+        self, judge: Judge, book: Book, slots: SlotKeeper, survey: Callable[[str, str], Survey | None]
+    ) -> None:
+        """`survey` gives a policy's fresh measurement of etcd, and has the machine reviewed when the next one is in."""
+        self._judge, self._view, self._book, self._slots, self._survey = judge, judge.view, book, slots, survey
+
+    def case(self, repair: Remediation, now: float, *, in_turn: bool = True) -> Case:
+        view, spec, status = self._view, repair.spec, repair.status
+        machine = orphan(spec) if spec.etcd_member else view.machines.get(spec.subject.uid)
+        coverage, tracked = self._judge.policies.get(spec.policy), self._judge.tracked.get(spec.subject.uid)
+        verdict = tracked.verdicts.get(spec.policy) if tracked else None
+        case = Case(
+            now=now,
+            repair=repair,
+            cluster=view.ref,
+            machine=machine,
+            node=view.node(machine) if machine else None,
+            finding=verdict.finding if verdict else None,
+            frost=self._judge.frost(coverage, machine) if coverage else view.freezer.frost("Never"),
+            grace=coverage.grace if coverage else seconds(_DEFAULT_FREEZE.unfrozen_grace_period),
+            successor=self._successor(repair),
+            baseline=lambda: retries.baseline(machine, view.by_lineage[machine.lineage]) if machine else None,
+            has_slot=self._slots.holds(repair.uid),
+            rung=status.rung,
+        )
+        if status.finished or case.absent or (status.committed and not case.revocable):
+            return case
+        assert machine
+        covering = self._judge.covering(machine) if spec.machine else {c.name: c for c in [coverage] if c}
+        case.objection = self._objection(repair, machine, covering)
+        if coverage and not case.objection:
+            self._weigh(case, machine, coverage, covering, in_turn)
+        return case
+
+    def _objection(self, repair: Remediation, machine: Machine, covering: dict[str, Coverage]) -> Ending | None:
+        spec, current = repair.spec, next(iter(self._book.unfinished(machine.uid)), repair)
+        if current.uid != repair.uid:
+            return Ending("Cancelled", "Superseded", f"Remediation {current.name} is for the same machine")
+        if not (coverage := covering.get(spec.policy)) or machine.name != spec.subject.name:
+            return Ending("Cancelled", "NotCovered", f"no valid policy {spec.policy} selects {spec.subject.name}")
+        if spec.manual:
+            return None
+        if repair.status.reason == DRY_RUN and (coverage.acts(machine.uid) or self.leader(machine.uid, acting=True)):
+            return Ending("Cancelled", "Superseded", f"a real repair takes over ({repair.status.message})")
+        if not coverage.acts(machine.uid) and (
+            coverage.writes(machine.uid) or repair.status.reason not in ("", DRY_RUN)
+        ):
+            return Ending("Cancelled", "ModeChanged", f"policy {spec.policy} no longer repairs this machine")
+        return None
+
+    def leader(self, uid: str, *, acting: bool) -> Coverage | None:
+        """The first policy whose own verdict is Failed, among those that repair or else those that only record."""
+        tracked = self._judge.tracked.get(uid)
+        failed = [v.coverage for v in tracked.verdicts.values() if v.finding and v.record.failed] if tracked else []
+        fitting = (c for c in failed if (c.acts(uid) if acting else not c.writes(uid)))
+        return min(fitting, key=lambda coverage: coverage.name, default=None)
+
+    def _weigh(
+        self, case: Case, machine: Machine, lead: Coverage, covering: dict[str, Coverage], in_turn: bool
+    ) -> None:
+        view, book, repair, uid = self._view, self._book, case.repair, machine.uid
+        binding = [lead, *(c for c in covering.values() if c is not lead and c.acts(uid))]
+        owners = view.management.owners(view.target, machine)
+        limits = retries.strictest((c.spec.remediation for c in binding), owners[0].limits if owners else RetryLimits())
+        case.dry, case.ladder = not repair.spec.manual and not lead.acts(uid), lead.spec.ladder
+        if not repair.spec.manual:
+            since = case.finding.since if case.finding else case.now
+            made_by, own = list(book.made[uid]), list(book.of_machine[uid])
+            case.attempt = retries.attempt(machine, since, made_by, own, limits.min_healthy_period)
+            case.deferred = any(map(book.may_claim, book.seekers(machine)))  # else its retry count would start at 0
+            if not repair.status.steps:
+                case.rung = max(0, min(case.attempt.rung, len(case.ladder) - 1))
+        if repair.spec.etcd_member:
+            case.ladder = [DELETE]
+        if case.rung >= len(case.ladder):
+            return
+
+        peer, status = view.peer(machine), repair.status
+        in_control_plane = machine.control_plane or bool(peer.node and peer.node.control_plane)
+        under_way = status.action if status.phase == "Running" or status.in_doubt else None
+        case.situation = s = Situation(
+            now=case.now,
+            request=repair.spec,
+            action=under_way or case.ladder[case.rung],
+            machine=machine,
+            node=peer.node,
+            cluster=view.info,
+            policies={coverage.name: coverage.spec for coverage in binding},
+            owners=owners,
+            hold_all=view.management.hold_all,
+            others=[view.peer(m) for m in view.control_plane() if m.uid != uid] if in_control_plane else (),
+            survey=self._survey(lead.name, uid) if in_control_plane else None,
+        )
+        overview = Overview(
+            pressures=[self._pressure(coverage, machine, repair) for coverage in binding],
+            attempt=case.attempt,
+            limits=limits,
+            stopped_by=book.stopped_by(uid),
+            history=self._history(repair, s, in_turn) if in_control_plane else History(),
+        )
+        case.gates = list(gates.answers(s, overview))
+
+    def _pressure(self, coverage: Coverage, machine: Machine, repair: Remediation) -> Pressure:
+        in_flight, frost = self._slots.in_flight(coverage.name, repair.uid), self._judge.frost(coverage, machine)
+        return Pressure(coverage.name, coverage.spec, coverage.expected, coverage.unhealthy, in_flight, frost)
+
+    def _history(self, repair: Remediation, s: Situation, in_turn: bool) -> History:
+        others = [slot for uid, slot in self._slots.taken.items() if slot.control_plane and uid != repair.uid]
+        repairs = [
+            r for r in self._book.of_control_plane if r.uid != repair.uid and r.spec.machine and r.status.acted_at
+        ]
+        replacing = [r for r in repairs if r.status.action and r.status.action.replaces]
+        waiting = in_turn and not others and repair.uid not in self._slots.taken
+        return History(
+            running={slot.machine_uid: slot.machine for slot in others},
+            previous=max(replacing, key=lambda r: r.status.acted_at or 0, default=None),
+            first=self._more_broken(s) if waiting else "",
+            repaired={r.spec.subject.name for r in repairs},
+        )
+
+    def _more_broken(self, s: Situation) -> str:
+        """Another Failed control plane machine that should go first. One that is blocked hides nobody."""
+        for peer in s.others:
+            for repair in self._book.unfinished(peer.machine.uid)[:1]:
+                case = self.case(repair, s.now, in_turn=False)
+                ready = case.situation and not (case.dry or repair.spec.cancelled or gates.first_hold(case.gates))
+                if ready and case.situation and control_plane.urgency(case.situation) < control_plane.urgency(s):
+                    return peer.machine.name
+        return ""
+
+    def _successor(self, repair: Remediation) -> Successor | None:
+        if not (machine := self._book.candidate(repair)):
+            return None
+        tracked, node = self._judge.tracked.get(machine.uid), self._view.node(machine)
+        verdict = tracked.verdicts.get(repair.spec.policy) if tracked else None
+        if verdict:
+            return Successor(machine, verdict.finding.health if verdict.finding else State.PROVISIONING)
+        # The policy does not select it, or is gone, so its Node's own word must do.
+        return Successor(machine, State.RUNNING if node and node.ready else State.PROVISIONING)

@@ -1,0 +1,231 @@
+"""One workload cluster in the watcher: each change marks the machines it can affect, and only those are reviewed."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from machines.freeze import FRESH_S, Outage
+from machines.policy import ClusterRef
+from machines.snapshots import Machine, Node, Owner, Policy
+from machines.values import NEVER
+from workflows import reports
+from workflows.judging import Judge
+from workflows.link import STARTING
+from workflows.management import Management
+from workflows.repairs import Repairs
+from workflows.store import CALM, Calm, Entry, ProbeResult
+from workflows.tracking import Coverage
+from workflows.view import View
+
+# An outage that fits in this is too short for Kubernetes to have marked any Node Unknown.
+_RECENT_S = 30.0
+_AFTER_FAULT_S = 5.0
+
+
+class Cluster:
+    def __init__(self, management: Management, ref: ClusterRef, stirred: Callable[["Cluster"], None]) -> None:
+        self.ref, self._management, self._edge, self._stirred = ref, management, management.edge, stirred
+        self._dirty: dict[str, None] = {}
+        self._unreported: dict[Coverage, None] = {}
+        self._loaded = self._started = self._swept = False
+        self._calm: Calm | None = None
+        self._calm_saved_at = 0.0
+        self.view = View(management, ref, self)
+        self.judge = Judge(self.view, self.touch)
+        self.repairs = Repairs(self.judge, self.touch)
+        self._edge.load(str(ref), self._resume)
+
+    def close(self) -> None:
+        self.view.close()
+        for field in (CALM, *self.judge.tracked):
+            self._edge.save(str(self.ref), field, None)
+
+    # What can change
+
+    def stir(self) -> None:
+        self._stirred(self)
+
+    def touch(self, uid: str) -> None:
+        """Have the machine reviewed. An empty UID only has the cluster settled."""
+        if uid:
+            self._dirty[uid] = None
+        self._stirred(self)
+
+    def set_policy(self, name: str, policy: Policy | None) -> None:
+        known = self.judge.policies.get(name)
+        if known and policy and known.policy.uid == policy.uid:
+            known.policy = policy
+            if known.spec == policy.spec:
+                self._report(known)
+                return
+        if policy and policy.spec:
+            coverage = known if known and known.policy is policy else Coverage(policy, policy.spec)
+            coverage.spec = policy.spec
+            coverage.frozen = coverage.frozen if known else reports.frozen_before(policy)
+            self.judge.policies[name], self.judge.moved[coverage] = coverage, None
+        else:
+            self.judge.policies.pop(name, None)
+        policies = self.judge.policies
+        self.view.freezer.use((c.spec.freeze.unreachable_nodes for c in policies.values()), self._edge.now())
+        self.view.probe_for(min(policies, default=""))
+        selectors = [c.spec.selector for c in [policies.get(name)] if c]
+        for uid, machine in self.view.machines.items():
+            tracked = self.judge.tracked.get(uid)
+            if (tracked and name in tracked.verdicts) or any(s.matches(machine.labels) for s in selectors):
+                self.judge.reselect(uid)
+        self.freeze_changed()
+
+    def machine_changed(self, old: Machine | None, new: Machine | None, listing: bool) -> None:
+        machine = new or old
+        assert machine
+        if new and not old and not listing:
+            self.judge.seen_created(new, self._edge.now())
+        if new and not (old and (old.labels, old.owner_timeout) == (new.labels, new.owner_timeout)):
+            self.judge.reselect(new.uid)
+        self.touch(machine.uid)
+        if not (old and new) or old.deleting != new.deleting:
+            self._touch_all(r.spec.subject.uid for r in self.repairs.book.seekers(machine))
+        if machine.control_plane:
+            self.repairs.touch_control_plane()
+
+    def node_changed(self, node: Node) -> None:
+        self._touch_all(machine.uid for machine in self.view.by_node[node.name])
+        if node.control_plane:
+            self.repairs.touch_control_plane()
+
+    def owner_changed(self, owner: Owner) -> None:
+        """Owners matter to repairs alone."""
+        for uid in self._under_repair():
+            machine = self.view.machines.get(uid)
+            if machine and (machine.owner_uid == owner.uid or not owner.parent_uid):
+                self.touch(uid)
+
+    def rivals_changed(self) -> None:
+        for uid in self.view.machines:
+            self.judge.reselect(uid)
+
+    def freeze_changed(self) -> None:
+        """Or anything else that bears on every machine that is not Running, and on none that is."""
+        for coverage in self.judge.policies.values():
+            self._touch_all(sorted(coverage.troubled))
+            self._report(coverage)
+        self._touch_all(self._under_repair())
+        self._touch_all(self.judge.take_unjudged())
+        self.stir()
+
+    def probed(self, result: ProbeResult) -> None:
+        if result.survey:
+            self.repairs.take_survey(result)
+        elif self.view.link:
+            self.view.link.take(result)
+
+    def _under_repair(self) -> list[str]:
+        return [*self.repairs.holds, *(repair.spec.subject.uid for repair in self.repairs.book.active)]
+
+    def _touch_all(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            self.touch(uid)
+
+    def _report(self, coverage: Coverage) -> None:
+        self._unreported[coverage] = None
+        self.stir()
+
+    def _resume(self, stored: dict[str, Entry]) -> None:
+        calm = stored.pop(CALM, None)
+        recent = isinstance(calm, Calm) and 0 <= self._edge.now() - calm.at < _RECENT_S
+        self._calm = calm if recent and isinstance(calm, Calm) else None
+        self.judge.stored, self._loaded = stored, True
+        self.stir()
+
+    # Settling
+
+    def settle(self, now: float) -> None:
+        view = self.view
+        outage = view.look(now)
+        # A start is no outage, so nothing is written about it.
+        if not self._loaded or (outage is STARTING and not self._started and now < view.began + FRESH_S):
+            return
+        self._see(outage, now)
+        while view.knows_machines and self._dirty:
+            batch, self._dirty = list(self._dirty), {}
+            # Every state first, so that no gate is asked while the counts are halfway.
+            wakes = {uid: self._guarded(self._judge, uid, now) for uid in batch}
+            self._rebalance(now)
+            for uid in batch:
+                wake = min(wakes[uid], self._guarded(self._act, uid, now))
+                view.timers.set((self, uid), wake, partial(self.touch, uid))
+        self._rebalance(now)
+        if view.knows_machines:
+            self.repairs.slots.flush(self.repairs.book.all, now)
+            self._sweep()
+        self._flush_reports(now)
+        view.outbox.flush(now)
+
+    def _see(self, outage: Outage | None, now: float) -> None:
+        freezer = self.view.freezer
+        if freezer.see(outage, now):
+            if not self._started and not outage and self._calm:
+                freezer.carry_over(self._calm.since)
+            self.freeze_changed()
+        self._started = True
+
+    def _judge(self, uid: str, now: float) -> float:
+        book = self.repairs.book
+        # A repair follows its replacement. That machine is the younger, so this never goes round in a circle.
+        self._touch_all(repair.spec.subject.uid for repair in book.made[uid] if repair.spec.subject.uid != uid)
+        return self.judge.judge(uid, book.repairing(uid), now)
+
+    def _act(self, uid: str, now: float) -> float:
+        wake = self.repairs.review(uid, now)
+        # The verdict is stored before a worker hears of the repair.
+        return wake if self.judge.publish(uid, now) else min(wake, self.repairs.dispatch(uid, now))
+
+    def _guarded(self, review: Callable[[str, float], float], uid: str, now: float) -> float:
+        try:
+            return review(uid, now)
+        except Exception:  # one odd machine must not stop the others
+            self._edge.fault(f"{self.ref} {uid}")
+            return now + _AFTER_FAULT_S
+
+    def _rebalance(self, now: float) -> None:
+        for coverage in self.judge.take_moved():
+            self._unreported[coverage] = None
+            if coverage.rebalance(now):
+                self._touch_all(sorted(coverage.troubled))
+
+    def _sweep(self) -> None:
+        """Drop the records of machines that went while no watcher ran."""
+        if not self._swept and self.view.knows_nodes:
+            self._swept = True
+            for uid in self.judge.stored.keys() - self.view.machines.keys():
+                del self.judge.stored[uid]
+                self._edge.save(str(self.ref), uid, None)
+
+    def _flush_reports(self, now: float) -> None:
+        for coverage in list(self._unreported):
+            due = coverage.reported_at + reports.PERIOD_S
+            self.view.timers.set((self, coverage), due if now < due else NEVER, partial(self._report, coverage))
+            del self._unreported[coverage]
+            if now >= due and self.judge.policies.get(coverage.name) is coverage:
+                coverage.reported_at = now
+                reports.report(self.judge, coverage, partial(self._report, coverage))
+        self.note_calm(now, only_loss=True)
+
+    def note_calm(self, now: float, *, only_loss: bool = False) -> None:
+        """Keep on record that the cluster was in view, so that a restart need not count as an outage."""
+        since = self.view.freezer.calm_since
+        if since is None or (not only_loss and any(c.exceeded for c in self.judge.policies.values())):
+            if self._started and (self._calm_saved_at or self._calm):
+                self._calm_saved_at, self._calm = 0.0, None
+                self._edge.save(str(self.ref), CALM, None)
+        elif not only_loss:
+            self._calm_saved_at = now
+            since = max([since, *(coverage.calmed_at for coverage in self.judge.policies.values())])
+            self._edge.save(str(self.ref), CALM, Calm(at=now, since=since))
+
+    @property
+    def spent(self) -> bool:
+        """No policy needs it any more, and nothing of ours is left to finish or take back."""
+        if self.judge.policies or self.repairs.book.active or self.repairs.slots.taken:
+            return False
+        lingering = self._dirty or (self.view.outbox is not self._management.outbox and not self.view.outbox.idle)
+        return bool(self._started and (self.view.freezer.blind or not lingering))

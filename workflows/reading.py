@@ -1,0 +1,113 @@
+"""What a worker knows: direct reads from the API servers and etcd, and nothing remembered."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from clusters import objects, ours
+from clusters.connections import Connections
+from clusters.errors import ClusterError
+from clusters.kube import NODES, POLICIES, Kube
+from clusters.target import Source
+from clusters.targets import TARGETS
+from machines.policy import ClusterRef, EtcdAccess, PolicySpec
+from machines.quorum import Peer, Survey
+from machines.remediation import MachineRef
+from machines.snapshots import ClusterInfo, Machine, Node, Owner, Rival
+from workflows.settings import Settings
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every task of one worker shares."""
+
+    connections: Connections
+    settings: Settings
+    namespace: str
+    now: Callable[[], float]
+    """The wall clock, for what is written down."""
+    stopwatch: Callable[[], float]
+    """A clock that never steps, for how long we have taken."""
+
+
+class Reader:
+    def __init__(self, context: Context, ref: ClusterRef) -> None:
+        self._context, self.ref, self.target = context, ref, TARGETS[ref.target]
+        self.management = context.connections.management
+
+    @property
+    def workload(self) -> Kube:
+        return self._context.connections.workload(self.ref, suspect=True)
+
+    def machine(self, wanted: MachineRef) -> Machine | None:
+        if self.target.machines:
+            found: Machine | None = self._find(self.target.machines, wanted.name)
+        else:
+            node = self.node(wanted.name)
+            found = self.target.machine_of(node) if node else None
+        return found if found and found.uid == wanted.uid and found.cluster == self.ref.name else None
+
+    def node(self, name: str) -> Node | None:
+        raw = self.workload.find(NODES.path("", name)) if name else None
+        return objects.node(raw) if raw else None
+
+    def info(self) -> ClusterInfo:
+        if not self.target.clusters:
+            return ClusterInfo(name="", uid="")
+        found: ClusterInfo | None = self._find(self.target.clusters, self.ref.name)
+        return found or ClusterInfo.missing(self.ref.name)
+
+    def owners(self, machine: Machine) -> list[Owner]:
+        known = self.target.owners
+        return machine.owners(lambda kind, name: self._find(known[kind], name) if kind in known else None)
+
+    def hold_all(self) -> str:
+        return ours.hold_all(ours.read_note(self.management, self._context.namespace, ours.HOLD_ALL))
+
+    def policies(self) -> dict[str, PolicySpec]:
+        """The valid ones of this cluster."""
+        settings, namespace = self._context.settings, self.ref.namespace
+        return {
+            policy.name: policy.spec
+            for policy in map(objects.policy, self.management.items(POLICIES.path(namespace)))
+            if policy.spec and policy.cluster == self.ref
+            if not settings.problem(policy.spec, namespace, self._context.namespace)
+        }
+
+    def rivals(self) -> list[Rival]:
+        if not self.target.rivals:
+            return []
+        beside = (self.management, self.ref.namespace) if self.target.machines else (self.workload, "")
+        return self._list(self.target.rivals, *beside)
+
+    def control_plane(self, *, has_nodes: bool) -> tuple[list[Peer], list[Node]]:
+        """Its machines, and its Nodes. Without `has_nodes` the workload cluster is not asked."""
+        listed = (self.workload.items(NODES.path(), {"labelSelector": role}) for role in objects.CONTROL_PLANE_ROLES)
+        nodes = {node.name: node for raws in (listed if has_nodes else ()) for node in map(objects.node, raws)}
+        if self.target.machines:
+            selector = self.target.control_plane_selector(self.ref)
+            machines: list[Machine] = self._list(self.target.machines, self.management, self.ref.namespace, selector)
+        else:
+            machines = list(filter(None, map(self.target.machine_of, nodes.values())))
+        peers = [
+            Peer.of(m, nodes.get(m.node_name) or (self.node(m.node_name) if has_nodes else None), nodes.values())
+            for m in machines
+            if m.cluster == self.ref.name and (m.control_plane or m.node_name in nodes)
+        ]
+        return peers, list(nodes.values())
+
+    def survey(self, access: EtcdAccess, owner: Owner | None) -> Survey:
+        with closing(self._context.connections.etcd(self.ref, access)) as etcd:
+            return etcd.survey(external=bool(owner and owner.external_etcd))
+
+    def _find(self, source: Source, name: str) -> Any:
+        if not (resource := self._context.connections.resource(self.management, source.kind)):
+            raise ClusterError(f"{source.kind.plural}.{source.kind.group} is not served")
+        raw = self.management.find(resource.path(self.ref.namespace, name))
+        return source.read(raw) if raw else None
+
+    def _list(self, source: Source, kube: Kube, namespace: str, selector: str = "") -> list[Any]:
+        resource = self._context.connections.resource(kube, source.kind)
+        raws = kube.items(resource.path(namespace), {"labelSelector": selector}) if resource else []
+        return list(map(source.read, raws))

@@ -1,0 +1,117 @@
+"""Running a repair step: journal it, do it, journal how it went. It is safe to run twice, late, or by hand."""
+
+from clusters import ours
+from clusters.errors import ApiError, ClusterError, Unreachable
+from machines import journal, plan
+from machines.journal import Outcome
+from machines.remediation import IRREVERSIBLE, Remediation, Step, StepName
+from machines.values import seconds
+from workflows import actions, aftercare, metrics
+from workflows.job import Held, Job
+from workflows.reading import Context
+
+_CONFLICTS = 5
+
+
+class Refused(Exception):
+    """The step is not due. Nothing was changed."""
+
+
+def run(context: Context, name: StepName, namespace: str, remediation: str) -> str:
+    """Returns what happened, in a sentence."""
+    began, kube = context.stopwatch(), context.connections.management
+    repair = _due(context, name, ours.read_remediation(kube, namespace, remediation), f"{namespace}/{remediation}")
+    earlier = journal.open_step(repair.status, name)
+    if not (earlier and earlier.state == "Waiting"):  # a step that polls was journalled by its first run
+        try:
+            repair = ours.write_journal(kube, repair, journal.started(repair.status, name, context.now()))
+        except ApiError as error:
+            if error.conflict:
+                raise Refused("the Remediation has just changed; it will be sent again if it is still due") from None
+            raise
+    step = repair.status.step(name)
+    assert step
+    in_doubt = name in IRREVERSIBLE and earlier is not None and earlier.state != "Retrying"
+    with Job(context, repair, step, began) as job:
+        outcome = _attempt(job, in_doubt)
+    _record(context, repair, step, outcome)
+    metrics.STEP_DURATION.labels(name, outcome.state).observe(context.stopwatch() - began)
+    return f"{repair.spec.subject.name}: {outcome.state}: {outcome.message}"
+
+
+def _due(context: Context, name: StepName, repair: Remediation | None, title: str) -> Remediation:
+    if not repair:
+        raise Refused(f"there is no Remediation {title}")
+    status = repair.status
+    tidying = name in (StepName.WITHDRAW, StepName.RESTORE) or (status.unsettled and status.unsettled.name == name)
+    if not (status.cluster and status.cluster.namespace == repair.namespace) or (
+        status.phase != "Running" and not tidying
+    ):
+        raise Refused(f"Remediation {title} is not admitted: it is {status.phase or 'new'} {status.reason}".strip())
+    if status.next != name:
+        raise Refused(f"the step that is due for {title} is {status.next or 'none'}")
+    webhook = context.settings.webhooks.get(status.action.webhook or "") if status.action else None
+    if claim := journal.live_claim(status, context.now(), seconds(webhook.timeout) if webhook else 0):
+        raise Refused(f"another worker is at {claim.name}")
+    return repair
+
+
+def _attempt(job: Job, in_doubt: bool) -> Outcome:
+    name = job.step.name
+    for conflicts_left in reversed(range(_CONFLICTS)):
+        try:
+            if name in aftercare.STEPS:
+                return aftercare.STEPS[name](job)
+            if in_doubt and name != StepName.CALL_WEBHOOK:
+                if landed := actions.landed(job):
+                    return landed
+                in_doubt = False
+            return _advance(job, in_doubt)
+        except Held as held:
+            changes = {"phase": "Waiting", "reason": held.answer.name, "message": held.answer.message, "next": None}
+            return Outcome("InDoubt" if in_doubt else "Dropped", held.answer.message, changes=changes)
+        except ClusterError as error:
+            if isinstance(error, ApiError) and error.conflict and conflicts_left:
+                job.sent = False
+                continue
+            unanswered = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.code >= 500)
+            doubtful = in_doubt or (job.sent and unanswered and name in IRREVERSIBLE)
+            waiting = job.step.state == "Waiting"
+            return Outcome(
+                "InDoubt" if doubtful else "Waiting" if waiting else "Retrying",
+                str(error),
+                actions.TROUBLE.get(name, ""),
+            )
+    raise AssertionError("the last round never continues")
+
+
+def _advance(job: Job, in_doubt: bool) -> Outcome:
+    """A step before or at the request."""
+    name, status = job.step.name, job.status
+    if status.phase != "Running":
+        return Outcome("InDoubt" if in_doubt else "Dropped", "its worker stopped before it had an answer")
+    if not (s := job.situation(measure=not status.committed)):
+        return Outcome("InDoubt" if in_doubt else "Dropped", "the machine is gone", changes={"next": None})
+    if not status.committed:
+        job.check(s)
+    steps = [name] if in_doubt else plan.remaining(s, status)
+    if steps[:1] != [name]:
+        return Outcome("Dropped", "it is not needed now", plan=tuple(steps))
+    return actions.STEPS[name](job, s)._replace(plan=tuple(steps[1:]))
+
+
+def _record(context: Context, repair: Remediation, step: Step, outcome: Outcome) -> None:
+    kube, current = context.connections.management, repair
+    for conflicts_left in reversed(range(2 * _CONFLICTS)):
+        status = journal.ended(current.status, step, outcome, context.now())
+        try:
+            if status != current.status:
+                ours.write_journal(kube, current, status)
+            return
+        except ApiError as error:
+            if not (error.conflict and conflicts_left):
+                raise
+        fresh = ours.read_remediation(kube, repair.namespace, repair.name)
+        if not (fresh and fresh.uid == repair.uid and step in fresh.status.steps):
+            return  # whoever took the step over will find what we did
+        current = fresh
