@@ -278,7 +278,7 @@ class Writer:
         return [key for key in expected if stored.get(key) != key]
 
     def _write(self) -> None:
-        while not self._stopping.wait(0.05):
+        while not self._stopping.wait(0.2):
             key = f"{self._prefix}{len(self.acknowledged) + self.failures}"
             try:
                 self._etcd.put(key, key)

@@ -1,0 +1,62 @@
+"""The Owner action is a standing order, so it is taken back when a gate closes."""
+
+from clusters.capi import OUR_HOOK
+from machines.policy import HAND_OVER
+from nodemend.lab import wait_for
+from tests.control_plane import support as cp
+from tests.support import edit_policy, policy, repairs, stays
+
+OWNER = [{"type": "Owner"}]
+
+
+def await_order(cluster, name, stands):
+    wait_for(
+        f"the order for {name} {'stands' if stands else 'is withdrawn'}",
+        lambda: (cluster.condition(name, HAND_OVER).get("status") == "False") == stands,
+        cp.PATIENCE,
+    )
+
+
+def test_the_order_for_a_control_plane_machine_stands_only_while_quorum_allows_it(lab):
+    lab.service("run")
+    cluster, (victim, survivor, _) = cp.control_plane(lab, hook=True)
+    cluster.owners_remediate = False
+    cp.policy(cluster, actions=OWNER)
+    cluster.break_machine(victim)
+    await_order(cluster, victim, True)
+    assert OUR_HOOK in cp.annotations(cluster.machine(victim))
+
+    cluster.etcd.kill(survivor)
+    await_order(cluster, victim, False)
+    cp.await_hold(cluster, victim, "EtcdQuorum")
+    wait_for("our hook is gone", lambda: OUR_HOOK not in cp.annotations(cluster.machine(victim)), cp.PATIENCE)
+    cluster.owners_remediate = True
+    stays(lambda: not cluster.deleted)
+
+    cluster.etcd.restart(survivor)
+    assert cp.await_replaced(cluster, victim)["status"]["retryCount"] == 0
+    assert len(repairs(cluster)) == 1
+
+
+def test_the_order_for_a_worker_stands_only_within_unhealthy_range(lab):
+    lab.service("run")
+    cluster = lab.cluster()
+    first, second, third, *_ = cluster.add_workers(8)
+    cluster.owners_remediate = False
+    policy(cluster, actions=OWNER, unhealthyRange="[2-2]", maxUnhealthy=0, maxInFlight=1)
+    cluster.break_machine(first)
+    cp.await_hold(cluster, first, "TooManyUnhealthy", "1 of 8 machines are unhealthy; policy workers allows [2-2]")
+
+    for name in (second, third):
+        cp.hold(lab, cluster, name, True)
+    cluster.break_machine(second)
+    await_order(cluster, first, True)
+    cluster.break_machine(third)
+    await_order(cluster, first, False)
+    cp.await_hold(cluster, first, "TooManyUnhealthy", "3 of 8")
+    cluster.owners_remediate = True
+    stays(lambda: not cluster.deleted)
+
+    edit_policy(lab, cluster, remediation={"unhealthyRange": "[1-3]"})
+    cp.await_replaced(cluster, first)
+    assert cluster.deleted == [first]
