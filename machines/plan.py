@@ -38,7 +38,7 @@ def _etcd_steps(s: Situation, journal: RemediationStatus, request: StepName) -> 
     if journal.done(StepName.REMOVE_MEMBER):
         return forget
     if not (s.quorum and (member := s.quorum.member)):
-        return []
+        return forget if s.action.replaces and request != StepName.HAND_OVER else []
     move = [StepName.MOVE_LEADERSHIP] * (s.leads and member.reachable and request != StepName.HAND_OVER)
     if not s.action.replaces:
         return move
