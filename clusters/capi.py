@@ -82,11 +82,11 @@ def _mirrored(raw: Json) -> frozenset[str]:
 
 def read_mark(text: str | None) -> Earlier | None:
     """One of the KubeadmControlPlane's two annotations. Anyone can edit them, so a malformed one means nothing."""
+    if not text:
+        return None
     try:
-        mark = json.loads(text) if text else None
-        return mark and Earlier(
-            str(mark["machine"]), epoch(mark["timestamp"]), min(max(int(mark["retryCount"]), 0), 2**30)
-        )
+        mark = json.loads(text)
+        return Earlier(str(mark["machine"]), epoch(mark["timestamp"]), min(max(int(mark["retryCount"]), 0), 2**30))
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         return None
 
