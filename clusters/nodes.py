@@ -44,7 +44,7 @@ def restore(kube: Kube, name: str, uid: str) -> bool:
         return False
     spec: Json = {"unschedulable": None} if CORDONED in annotations(raw) else {}
     if TAINTED in annotations(raw):
-        spec["taints"] = [t for t in _taints(raw) if t["key"] != OUT_OF_SERVICE["key"]]
+        spec["taints"] = [t for t in _taints(raw) if not OUT_OF_SERVICE.items() <= t.items()]
     if spec:
         _change(kube, raw, {CORDONED: None, TAINTED: None}, spec)
     return bool(spec)
@@ -75,7 +75,8 @@ def _evict(kube: Kube, pod: Json, node: Node) -> str:
             return f"pod {namespace}/{name} is blocked: {budgets[0]}"
         if error.code == 429:  # plain throttling, which is about us and not about the pod
             raise
-        return "" if error.code in (404, 409) else f"pod {namespace}/{name} cannot be evicted: {error}"
+        # A 409 may be about the budget or the pod's version, so only the next list can say that the pod is gone.
+        return "" if error.code == 404 else f"pod {namespace}/{name} cannot be evicted: {error}"
     # Only the kubelet finishes a deletion, so there is no point in waiting for one that is silent.
     return "" if node.unreachable else f"pod {namespace}/{name} is terminating"
 

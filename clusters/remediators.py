@@ -12,6 +12,8 @@ from machines.values import Json, stamp
 
 MADE_FOR = "nodemend.dev/remediation"
 TIMED_OUT = "remediation.medik8s.io/nhc-timed-out"
+# metal3 sets no conditions. In these phases it has given up.
+_GIVEN_UP = ("Failed", "Deleting machine")
 
 
 @dataclass
@@ -33,9 +35,11 @@ class Remediator:
         raw = self._any()
         return raw if raw and annotations(raw).get(MADE_FOR) == self.request_id else None
 
-    def prepare(self, meta: Json) -> Json:
-        """The object to create, with `meta` added to the template's own."""
+    def prepare(self, meta: Json) -> Json | None:
+        """The object to create, with `meta` added to the template's own. None if this rung has made it already."""
         if earlier := self._any():
+            if annotations(earlier).get(MADE_FOR) == self.request_id:
+                return None
             if MADE_FOR not in annotations(earlier):
                 raise ClusterError(f"{self.kind} {self.namespace}/{self.name} exists, and is not nodemend's")
             self._delete(earlier)
@@ -43,7 +47,8 @@ class Remediator:
                 raise ClusterError(f"the {self.kind} of an earlier attempt is still being deleted")
         if not (template := self.kube.find(self._path(self.template.kind, self.template.name))):
             raise ClusterError(f"{self.template.kind} {self.namespace}/{self.template.name} does not exist")
-        inner = dig(template, "spec", "template") or {}
+        if not isinstance(inner := dig(template, "spec", "template"), dict):
+            raise ClusterError(f"{self.template.kind} {self.namespace}/{self.template.name} has no spec.template")
         group = self.template.api_version.split("/")[0]
         notes = {
             MADE_FOR: self.request_id,
@@ -60,7 +65,7 @@ class Remediator:
             "apiVersion": self.template.api_version,
             "kind": self.kind,
             "metadata": metadata,
-            "spec": inner.get("spec", {}),
+            "spec": inner.get("spec") or {},
         }
 
     def create(self, body: Json) -> None:
@@ -70,6 +75,9 @@ class Remediator:
         """Tells the remediator to stop, so that it does not cross the next rung."""
         if (raw := self.find()) and TIMED_OUT not in annotations(raw):
             self.kube.patch(self._path(self.kind, self.name), {"metadata": {"annotations": {TIMED_OUT: stamp(now)}}})
+        # Cluster API's remediators know no such mark. Left alone, metal3 would hand the Machine to its owner, ungated.
+        if raw and any(owner.get("kind") == "Machine" for owner in raw["metadata"].get("ownerReferences") or ()):
+            self._delete(raw)
 
     def remove(self) -> None:
         if raw := self.find():
@@ -93,6 +101,13 @@ class Remediator:
         return Resource(self.template.api_version, self._plurals[kind]).path(self.namespace, name)
 
 
+def works_on_nodes(template: TemplateRef) -> bool:
+    """medik8s's remediators act on the cluster that they run in, and take an owning Machine for one of OpenShift's."""
+    return f".{template.api_version.split('/')[0]}".endswith(".medik8s.io")
+
+
 def outcome(raw: Json) -> Condition | None:
     """The remediator's own word on how it went."""
+    if (phase := dig(raw, "status", "phase")) in _GIVEN_UP:
+        return Condition("Succeeded", "False", f"its phase is {phase}", "", 0.0)
     return conditions(dig(raw, "status", "conditions"), lambda _: False).get("Succeeded")

@@ -4,6 +4,7 @@ import base64
 import hmac
 import http.client
 import socket
+import ssl
 import threading
 import time
 from contextlib import closing, suppress
@@ -55,6 +56,8 @@ def _post(url: str, body: bytes, headers: dict[str, str], timeout: float) -> tup
     with closing(connection_type(parts.netloc, timeout=timeout)) as connection:
         try:
             connection.connect()
+        except ssl.SSLError as error:  # its text names the host
+            raise ClusterError(f"cannot connect: TLS failed with {error.reason}") from None
         except OSError as error:
             raise ClusterError(f"cannot connect: {error.strerror or 'timed out'}") from None
         # A socket's timeout is per read, so it would let a slow reply go on for ever.
@@ -67,7 +70,8 @@ def _post(url: str, body: bytes, headers: dict[str, str], timeout: float) -> tup
             if time.monotonic() - began >= timeout or (reply.length and len(data) <= REPLY_LIMIT):
                 raise TimeoutError
         except (OSError, http.client.HTTPException):
-            raise Unreachable(f"it gave no complete answer within {timeout:g}s") from None
+            late = f" within {timeout:g}s" if time.monotonic() - began >= timeout else ""
+            raise Unreachable(f"it gave no complete HTTP answer{late}") from None
         finally:
             deadline.cancel()
     return reply.status, data
@@ -75,4 +79,4 @@ def _post(url: str, body: bytes, headers: dict[str, str], timeout: float) -> tup
 
 def _cut(sock: socket.socket) -> None:
     with suppress(OSError):
-        sock.shutdown(socket.SHUT_RDWR)
+        socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below TLS, whose state the reading thread is using

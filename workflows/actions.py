@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from clusters import capi, nodes
 from clusters.errors import ClusterError
-from clusters.remediators import Remediator
+from clusters.remediators import Remediator, works_on_nodes
 from clusters.target import machine_path
 from machines import plan
 from machines.journal import Outcome
@@ -106,19 +106,24 @@ def create_remediator(job: Job, s: Situation) -> Outcome:
     _allow(job, s)
     target, machine = remediator(job, job.step), s.machine
     meta: Json = {"annotations": {"remediation.medik8s.io/node-name": machine.node_name}} if machine.node_name else {}
-    if not job.reader.target.verdict_on_node:
+    if not _beside_nodes(job, job.step):
         owner = {"apiVersion": machine.api_version, "kind": "Machine", "name": machine.name, "uid": machine.uid}
         meta |= {"ownerReferences": [owner], "labels": {capi.CLUSTER_LABEL: machine.cluster}}
-    body = target.prepare(meta)
-    job.confirm()
-    target.create(body)
+    if body := target.prepare(meta):
+        job.confirm()
+        target.create(body)
     return Outcome("Done", f"{target.kind} {target.namespace}/{target.name} is created")
 
 
-def remediator(job: Job, step: Step) -> Remediator:
-    """Cluster API's remediators live beside the Machines, and medik8s's beside the Nodes."""
+def _beside_nodes(job: Job, step: Step) -> bool:
+    """Cluster API's remediators live beside the Machines, and all others beside the Nodes."""
     assert step.template
-    repair, on_node = job.repair, job.reader.target.verdict_on_node
+    return job.reader.target.verdict_on_node or works_on_nodes(step.template)
+
+
+def remediator(job: Job, step: Step) -> Remediator:
+    assert step.template
+    repair, on_node = job.repair, _beside_nodes(job, step)
     name = (on_node and job.status.node_name) or repair.spec.subject.name
     kube = job.reader.workload if on_node else job.management
     return Remediator(kube, step.template, step.template.namespace or repair.namespace, name, _request_id(job, step))
@@ -131,6 +136,8 @@ def call_webhook(job: Job, s: Situation) -> Outcome:
         key = settings.key_file.read_bytes().strip()
     except OSError as error:
         raise ClusterError(f"cannot read the key of webhook {s.action.webhook}: {error.strerror}") from None
+    if not key:
+        raise ClusterError(f"the key file of webhook {s.action.webhook} is empty")
     payload = {
         "effect": s.action.effect or "Restart",
         "remediation": {"namespace": repair.namespace, "name": repair.name, "uid": repair.uid},

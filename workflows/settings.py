@@ -2,11 +2,14 @@
 
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from machines.policy import Action, PolicySpec
-from machines.values import Duration, Model, Name
+from machines.values import Duration, Model, Name, seconds
+
+LONGEST_CALL_S = 60
 
 
 class Webhook(Model):
@@ -17,6 +20,25 @@ class Webhook(Model):
     namespaces: list[Name]
     """The namespaces whose policies may call it."""
     timeout: Duration = "10s"
+
+    @field_validator("url")
+    @classmethod
+    def _can_be_called(cls, url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            usable = parts.port != 0 and (parts.hostname or "").encode("idna")
+        except ValueError:  # its text would repeat a part of the URL
+            usable = False
+        if not usable:
+            raise ValueError("its host or its port is not valid")
+        return url
+
+    @field_validator("timeout")
+    @classmethod
+    def _frees_the_worker(cls, timeout: str) -> str:
+        if not 0 < seconds(timeout) <= LONGEST_CALL_S:
+            raise ValueError(f"must be more than 0s and at most {LONGEST_CALL_S}s; slow work can answer 409 meanwhile")
+        return timeout
 
 
 class Settings(Model):
