@@ -44,17 +44,24 @@ def equip(context: Context, store: Store) -> Workbench:
 def _define(name: str, body: Callable[..., str], *, routine: bool) -> None:
     def task(*args: Any, **kwargs: Any) -> str:
         _bench.last_task = _bench.context.stopwatch()
-        if isinstance(enqueued := getattr(current_task.request, "enqueued", None), float):
+        enqueued = getattr(current_task.request, "enqueued", None)
+        if isinstance(enqueued, float):
             metrics.QUEUE_AGE.labels("probes" if routine else "steps").observe(max(0.0, time.time() - enqueued))
         try:
-            return body(*args, **kwargs)
+            result = body(*args, **kwargs)
         except steps.Refused as refusal:
-            return f"refused: {refusal}"
+            result = f"refused: {refusal}"
         except ClusterError as error:
             log.warning(
                 "a task could not finish; it will be sent again if it is still due", task=name, cause=str(error)
             )
             return f"not finished: {error}"
+        # Only our own sender stamps a task. `celery call` shows no result, so a person reads it here.
+        if enqueued is None:
+            log.info("a task was sent by hand", task=PREFIX + name, id=current_task.request.id, result=result)
+        elif not routine:
+            log.debug(result, task=name, arguments=args)
+        return result
 
     # Probes send no events, or they would bury the repairs in Flower.
     app.task(name=PREFIX + name, send_events=not routine, typing=False, shared=False)(task)
@@ -62,7 +69,7 @@ def _define(name: str, body: Callable[..., str], *, routine: bool) -> None:
 
 def _names(args: tuple[object, ...], kwargs: dict[str, object], kind: str) -> tuple[str, str]:
     match args:
-        case (str(namespace), str(name), *_) if not kwargs and _NAME.fullmatch(namespace) and _NAME.fullmatch(name):
+        case (str(namespace), str(name)) if not kwargs and _NAME.fullmatch(namespace) and _NAME.fullmatch(name):
             return namespace, name
     raise steps.Refused(f"the arguments must be a namespace and the name of a {kind}")
 
@@ -70,9 +77,7 @@ def _names(args: tuple[object, ...], kwargs: dict[str, object], kind: str) -> tu
 def _step(name: StepName) -> Callable[..., str]:
     def body(*args: object, **kwargs: object) -> str:
         namespace, remediation = _names(args, kwargs, "Remediation")
-        result = steps.run(_bench.context, name, namespace, remediation)
-        log.debug(result, task=name.value, namespace=namespace, name=remediation)
-        return result
+        return steps.run(_bench.context, name, namespace, remediation)
 
     return body
 
@@ -86,24 +91,20 @@ def _reply_to(args: tuple[object, ...]) -> tuple[str, float] | None:
 
 
 def probe_api_server(*args: object, **kwargs: object) -> str:
-    namespace, policy = ("", "") if args[:2] in ((), ("", "")) else _names(args, kwargs, "HealthPolicy")
+    namespace, policy = ("", "") if args[:2] in ((), ("", "")) else _names(args[:2], kwargs, "HealthPolicy")
     reply_to = _reply_to(args)
     error = _bench.probes.api_server(namespace, policy, reply_to[0] if reply_to else "")
     if reply_to:
         _bench.store.report(ProbeResult(cluster=reply_to[0], sent=reply_to[1], error=error))
-    else:
-        log.info(error or "the API server answers", task="probe_api_server", namespace=namespace, name=policy)
     return error or "the API server answers"
 
 
 def probe_etcd(*args: object, **kwargs: object) -> str:
-    namespace, policy = _names(args, kwargs, "HealthPolicy")
+    namespace, policy = _names(args[:2], kwargs, "HealthPolicy")
     survey = _bench.probes.etcd(namespace, policy)
     result = survey.error or ", ".join(f"{m.label} is {m.health}" for m in survey.members) or "etcd is external"
     if reply_to := _reply_to(args):
         _bench.store.report(ProbeResult(cluster=reply_to[0], policy=policy, sent=reply_to[1], survey=survey))
-    else:
-        log.info(result, task="probe_etcd", namespace=namespace, name=policy)
     return result
 
 
