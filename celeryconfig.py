@@ -1,14 +1,19 @@
 """Celery's settings. `tasks.app` imports this module and hands it over, so a file of the same name cannot shadow it."""
 
-import os
+import socket
 
-broker_url = os.environ.get("NODEMEND_REDIS", "redis://127.0.0.1:6379/0")
+# A Redis whose machine has died closes no connection. Without these, a worker would wait on it for many minutes.
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 11_000}
+
 broker_connection_retry_on_startup = True
 broker_connection_max_retries = None
-broker_transport_options = {
+# `tasks.broker` makes broker_url, broker_use_ssl and broker_transport_options from this and the Redis URL.
+transport = {
     "socket_timeout": 5,
     "socket_connect_timeout": 3,
     "socket_keepalive": True,
+    "socket_keepalive_options": {getattr(socket, name): n for name, n in _KEEPALIVE.items() if hasattr(socket, name)},
+    "max_connections": 4096,  # made on demand; past the limit, a thread's command fails instead of waiting
     "health_check_interval": 5,
     "max_retries": 0,  # of a publisher's connection; a worker's own tries for ever
     "priority_steps": [0],

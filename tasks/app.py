@@ -1,51 +1,32 @@
 """The Celery app, and the way to Redis."""
 
-import ssl
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from celery import Celery
 from kombu.exceptions import KombuError
 from redis import Redis, RedisError
 
 import celeryconfig
-from clusters.errors import ClusterError, Unreachable
+from clusters.errors import Unreachable
+from tasks import broker
 from workflows.store import Store
 
 PREFIX = "nodemend."
+_LOCAL = "redis://127.0.0.1:6379/0"
 _ERRORS = (RedisError, KombuError, OSError)
 
 app = Celery("nodemend", fixups=[])
 app.config_from_object(celeryconfig)
+# For `celery call`, which never calls `configure`, and must check certificates all the same.
+app.add_defaults(lambda: broker.settings(os.environ.get("NODEMEND_REDIS") or _LOCAL, celeryconfig.transport))
 app.set_default()  # the pool's threads look tasks up in the default app
 
 
 def configure(url: str) -> None:
-    """redis://, rediss://, or sentinel:// and sentinels:// with ?master_name=, several joined by semicolons."""
-    try:
-        parts = [urlsplit(part) for part in url.split(";")]
-        scheme, options = parts[0].scheme, dict(parse_qsl(parts[-1].query))
-        valid = scheme == "redis+socket" or all(part.hostname and (part.port or True) for part in parts)
-    except ValueError:  # its text would quote the password
-        scheme, options, valid = "", {}, False
-    if scheme not in ("redis", "rediss", "sentinel", "sentinels", "redis+socket") or not valid:
-        raise ClusterError("--redis must be a URL such as redis://HOST:6379/0; percent-encode its password")
-    transport: dict[str, Any] = dict(celeryconfig.broker_transport_options)
-    tls: dict[str, Any] = {}
-    if scheme in ("rediss", "sentinels"):  # left alone, kombu would check no certificate
-        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
-        tls |= {name: options[name] for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") if name in options}
-    if scheme.startswith("sentinel"):
-        if "master_name" not in options:
-            raise ClusterError("a sentinel URL needs ?master_name=NAME")
-        sentinel = {"password": options.get("sentinel_password"), "socket_timeout": 2} | (tls and {"ssl": True, **tls})
-        transport |= {"master_name": options["master_name"], "sentinel_kwargs": sentinel}
-    plain = (
-        part.split("?")[0].replace("sentinels:", "sentinel:").replace("rediss:", "redis:") for part in url.split(";")
-    )
-    app.conf.update(broker_url=";".join(plain), broker_transport_options=transport, broker_use_ssl=tls or False)
+    app.conf.update(broker.settings(url, celeryconfig.transport))
 
 
 def store() -> Store:
