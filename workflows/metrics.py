@@ -2,6 +2,8 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from machines.remediation import FINISHED
+
 _QUICK = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 LEADER = Gauge("nodemend_leader", "1 on the watcher that holds the Lease")
@@ -20,3 +22,9 @@ STEP_DURATION = Histogram(
     "nodemend_step_duration_seconds", "One run of a repair step", ["step", "state"], buckets=_QUICK
 )
 QUEUE_AGE = Histogram("nodemend_queue_age_seconds", "From a task being sent to its start", ["queue"], buckets=_QUICK)
+
+# Prometheus sees no increase in a series that is born at 1, so the first failure would raise no alert.
+for _phase in FINISHED:
+    REPAIRS.labels(_phase)
+for _result in ("ok", "stale", "throttled", "failed"):
+    REQUESTS.labels(_result)
