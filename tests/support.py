@@ -96,4 +96,4 @@ def stays(check, seconds=2):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         assert check()
-        time.sleep(0.1)
+        time.sleep(0.25)

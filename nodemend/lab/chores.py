@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nodemend.lab.waiting import PASSING
 
-RETRY_S = 0.1
+RETRY_S = 0.25
 
 
 class Chores:

@@ -15,7 +15,7 @@ PASSING = (ClusterError, LabError, OSError)
 
 def wait_for(what: str, check: Callable[[], T | None], seconds: float = 30) -> T:
     """The first truthy result of `check`. A server that fails to answer counts as "not yet"."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while True:
         try:
             if result := check():
@@ -25,4 +25,4 @@ def wait_for(what: str, check: Callable[[], T | None], seconds: float = 30) -> T
             last = str(error)
         if time.monotonic() >= deadline:
             raise LabError(f"waited {seconds:g} s in vain for: {what} (last result: {last})")
-        time.sleep(0.05)
+        time.sleep(pause := min(pause * 1.3, 0.3))
