@@ -15,7 +15,7 @@ def decide(case: Case) -> Decision:
         return progress.afterwards(case)
     if case.absent and status.unsettled and status.phase == "Running":
         return Decision(status)  # probably our own delete, which its worker is about to journal
-    if status.committed and not case.revocable:
+    if (status.committed and not case.revocable) or (status.failure and not case.absent):
         return progress.follow(case)
 
     ending, hold = _ending(case), _hold(case)
