@@ -60,6 +60,8 @@ class Etcd:
         self.client = self.authority.issue("lab")
         self.ca_path = scope.write(f"{self._id}-ca.crt", self.authority.pair.certificate)
         self.seats: dict[str, Seat] = {}
+        self._channels: dict[tuple[str, int], grpc.Channel] = {}
+        scope.callback(self._channels.clear)
         self._credentials = grpc.ssl_channel_credentials(
             self.authority.pair.certificate.encode(), self.client.key.encode(), self.client.certificate.encode()
         )
@@ -214,6 +216,8 @@ class Etcd:
             "initial-cluster": ",".join(f"{peer}={self.seats[peer].peer_url}" for peer in peers),
             "initial-cluster-state": state,
             "initial-cluster-token": self._id,
+            "heartbeat-interval": 250,  # on a busy computer the defaults cause elections that no test asked for
+            "election-timeout": 2500,
             "pre-vote": "true",  # a member that wakes must not unseat the leader
             "unsafe-no-fsync": "true",  # the page cache outlives kill -9
             **tls,
@@ -249,11 +253,16 @@ class Etcd:
     def _call(self, name: str, stub: Any, method: str, request: object) -> Any:
         if not (seat := self.seats.get(name)):
             raise LabError(f"etcd has no member named {name}")
-        with grpc.secure_channel(seat.url.removeprefix("https://"), self._credentials, _CHANNEL_OPTIONS) as channel:
-            try:
-                return getattr(stub(channel), method)(request, timeout=CALL_S)
-            except grpc.RpcError as error:
-                raise LabError(f"{method} on etcd member {name}: {error.details()}") from None
+        # A handshake for each call would cost more than all else that the lab does.
+        key = (seat.url.removeprefix("https://"), seat.process.pid if seat.process else 0)
+        channel = self._channels.get(key) or grpc.secure_channel(key[0], self._credentials, _CHANNEL_OPTIONS)
+        try:
+            reply = getattr(stub(channel), method)(request, timeout=CALL_S)
+        except grpc.RpcError as error:
+            self._channels.pop(key, None)  # and with it its reconnect backoff
+            raise LabError(f"{method} on etcd member {name}: {error.details()}") from None
+        self._channels[key] = channel
+        return reply
 
 
 class Writer:
