@@ -8,7 +8,7 @@ from typing import Any
 from clusters import objects, ours
 from clusters.connections import Connections
 from clusters.errors import ClusterError
-from clusters.kube import NODES, POLICIES, Kube
+from clusters.kube import CONNECT_S, NODES, POLICIES, Kube
 from clusters.target import Source
 from clusters.targets import TARGETS
 from machines.policy import ClusterRef, EtcdAccess, PolicySpec
@@ -49,7 +49,8 @@ class Reader:
         return found if found and found.uid == wanted.uid and found.cluster == self.ref.name else None
 
     def node(self, name: str) -> Node | None:
-        raw = self.workload.find(NODES.path("", name)) if name else None
+        # An API server hangs once its member is removed, and the steps that follow must still have time to act.
+        raw = self.workload.find(NODES.path("", name), CONNECT_S) if name else None
         return objects.node(raw) if raw else None
 
     def info(self) -> ClusterInfo:

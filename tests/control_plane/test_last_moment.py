@@ -60,7 +60,7 @@ def test_a_machine_that_has_lost_its_member_is_deleted_whatever_happens_next(lab
     cluster.heal(victim)
     edit_policy(lab, cluster, "cp", paused=True)
     await_repair(cluster, victim, cp.PATIENCE, phase="Waiting")
-    cluster.link.cut()  # the workload API server may have run on that machine
+    cluster.link.hang()  # the workload API server may have run on that machine
     wire.release(point)
 
     assert cp.await_steps(cluster, victim) == ["remove_member", "mark_control_plane", "delete_machine"]
