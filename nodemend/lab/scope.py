@@ -48,4 +48,5 @@ class Scope(ExitStack):
 def environment(extra: Mapping[str, str] | None) -> dict[str, str]:
     """Ours, without the settings that the user keeps for real servers."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("NODEMEND_", "ETCD_"))}
-    return inherited | dict(extra or {})
+    # The servers are written in Go, and with less garbage collection they start and answer much sooner.
+    return {"GOGC": "300"} | inherited | dict(extra or {})

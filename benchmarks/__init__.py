@@ -1,0 +1,1 @@
+"""Benchmarks on the lab. They print figures, and never run as tests."""

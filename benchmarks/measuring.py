@@ -1,0 +1,48 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+from clusters.kube import Resource
+from machines.policy import HEALTH
+from nodemend.lab import wait_for
+from nodemend.lab.objects import find_condition, is_deleting
+
+
+def show(figure, **values):
+    rounded = {name: round(value, 3) if isinstance(value, float) else value for name, value in values.items()}
+    print(json.dumps({"figure": figure, **rounded}), flush=True)
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mb(process):
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) // 1024
+
+
+class Observer:
+    """When each Machine's verdict changed, and when its deletion began, as another client's watch sees it."""
+
+    def __init__(self, lab):
+        self.verdicts, self.deleted, self.writes = {}, {}, 0
+        lab.management.follow(Resource(f"cluster.x-k8s.io/{lab.capi_version}", "machines"), self._see)
+
+    def _see(self, event, machine):
+        name, now = machine["metadata"]["name"], time.monotonic()
+        self.writes += 1
+        if (status := find_condition(machine, HEALTH).get("status")) != self.verdict(name):
+            self.verdicts[name] = (status, now)
+        if event == "DELETED" or is_deleting(machine):
+            self.deleted.setdefault(name, now)
+
+    def verdict(self, name):
+        return self.verdicts.get(name, (None,))[0]
+
+    def wait(self, names, status):
+        wait_for(f"verdict {status}", lambda: all(self.verdict(name) == status for name in names), 900)

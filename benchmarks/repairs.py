@@ -1,0 +1,108 @@
+"""How fast repairs go through Redis and real Celery workers."""
+
+import json
+import statistics
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from benchmarks.measuring import Observer, show
+from nodemend.lab import Lab, wait_for
+from tests.support import await_repair, edit_policy, policy
+
+TIMEOUT_S = 2
+
+
+def latency():
+    """From the deadline to the moment at which another client sees the Machine being deleted."""
+    with Lab() as lab:
+        observer, cluster = Observer(lab), lab.cluster()
+        names, control_plane = cluster.add_workers(20), cluster.add_control_plane(3)
+        policy(cluster, timeout=f"{TIMEOUT_S}s")
+        policy(cluster, "cp", "cp", timeout=f"{TIMEOUT_S}s")
+        lab.service("watch"), lab.service("worker")
+        observer.wait([*names, *control_plane], "True")
+
+        def write_ms(number):
+            began = time.monotonic()
+            lab.management.kube.patch(cluster.provider.path(names[-1], "status"), {"status": {"phase": str(number)}})
+            taken = time.monotonic() - began
+            time.sleep(0.05)
+            return taken * 1000
+
+        def repair_ms(name):
+            due = time.monotonic() + TIMEOUT_S
+            cluster.break_machine(name, "False")
+            time.sleep(TIMEOUT_S + 1.5)  # polling would compete for the API server
+            await_repair(cluster, name, phase="Succeeded")
+            return (observer.deleted[name] - due) * 1000
+
+        def leader_ms():
+            time.sleep(4)  # etcd refuses changes until its newest member has been connected for 5 s
+            return repair_ms(cluster.etcd.leader())
+
+        write = statistics.median(map(write_ms, range(30)))
+        for role, times in (
+            ("worker", list(map(repair_ms, names[:9]))),
+            ("etcd leader", [leader_ms() for _ in range(3)]),
+        ):
+            median = statistics.median(times)
+            show(
+                "deadline_to_delete",
+                machine=role,
+                median_ms=median,
+                worst_ms=max(times),
+                api_write_ms=write,
+                writes=median / write,
+            )
+
+
+class Provider(ThreadingHTTPServer):
+    request_queue_size = 256
+    answered: list[float]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            time.sleep(1)
+            self.send_response(204)
+            self.end_headers()
+            self.server.answered.append(time.monotonic())
+
+        def log_message(self, *_):
+            pass
+
+
+def workers(count=300):
+    """From lifting a pause on 300 Failed machines to the end of the last provider call, each of which takes a second."""
+    taken = {}
+    with Lab() as lab, Provider(("127.0.0.1", 0), Provider.Handler) as provider:
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        for worker_count in (1, 2):
+            cluster, provider.answered = lab.cluster(), []
+            webhook = {"url": f"http://127.0.0.1:{provider.server_port}", "keyFile": str(lab.scope.write("key", "k"))}
+            settings = {"webhooks": {"power": webhook | {"namespaces": [cluster.namespace]}}}
+            flags = ["--config", lab.scope.write("settings.json", json.dumps(settings))]
+            for command in ("watch", *["worker"] * worker_count):
+                lab.service(command, args=flags)
+            names, actions = cluster.add_workers(count), [{"type": "Webhook", "webhook": "power"}]
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(cluster.break_machine, names, ["False"] * count))
+            policy(cluster, maxUnhealthy="100%", maxInFlight="100%", actions=actions, spec={"paused": True})
+            wait_for("all wait", lambda c=cluster: sum("status" in r for r in c.remediations()) == count, 300)
+            time.sleep(3)
+            began = time.monotonic()
+            edit_policy(lab, cluster, paused=False)
+            wait_for("every call", lambda: len(provider.answered) >= count, 300)
+            taken[worker_count] = provider.answered[-1] - began
+            show(
+                "repairs_at_once",
+                repairs=count,
+                workers=worker_count,
+                seconds=taken[worker_count],
+                calls=len(provider.answered),
+            )
+            lab.reset()
+        provider.shutdown()
+    show("second_worker", speedup=taken[1] / taken[2])
