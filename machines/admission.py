@@ -4,7 +4,7 @@ from machines import plan, progress
 from machines.case import Case, Decision, Ending, finish
 from machines.gates import MEASURING, Answer, first_hold
 from machines.lifecycle import State
-from machines.remediation import BY_HAND, DRY_RUN, EXHAUSTED, Gate, RemediationStatus, Replacement, StepName
+from machines.remediation import BY_HAND, DRY_RUN, EXHAUSTED, Gate, RemediationStatus, StepName
 from machines.situation import Situation
 from machines.values import NEVER, moment, stamp
 
@@ -24,7 +24,9 @@ def decide(case: Case) -> Decision:
     if case.revocable and status.phase == "Running":
         return progress.follow(case)
     if status.phase == "Running":
-        return Decision(status, wants_slot=True)
+        # A worker that found nothing left to do must not leave it holding its slot with no step due.
+        steps = plan.remaining(case.situation, status) if case.situation and not status.next else []
+        return Decision(status.but(next=steps[0]) if steps else status, wants_slot=True)
     if plan.to_withdraw(status) and not status.in_doubt:
         return Decision(status.but(next=StepName.WITHDRAW))
     if case.deferred:
@@ -37,7 +39,7 @@ def decide(case: Case) -> Decision:
 def _ending(case: Case) -> Ending | None:
     spec, status = case.repair.spec, case.repair.status
     if case.absent:
-        return Ending("Cancelled", "MachineGone", "the machine is gone, or someone else is deleting it")
+        return Ending("Cancelled", progress.GONE, "the machine is gone, or someone else is deleting it")
     if spec.cancelled:
         return Ending("Cancelled", BY_HAND, "a person cancelled it")
     if case.objection:
@@ -81,8 +83,7 @@ def _stand_back(case: Case, ending: Ending | None, hold: Answer | None) -> Decis
     pending = status.unsettled.name if status.unsettled else StepName.WITHDRAW if plan.to_withdraw(status) else None
     if ending and not pending:
         if ending.phase == "Succeeded" and case.machine:
-            itself = Replacement(name=case.machine.name, uid=case.machine.uid, running_since=moment(case.now))
-            status = status.but(replacement=itself)
+            status = progress.as_its_own_replacement(status, case.machine, case.now)
         return Decision(finish(status, ending, case.now))
     if ending:
         return Decision(status.but(reason="Withdrawing", message=ending.message, next=pending))

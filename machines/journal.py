@@ -13,6 +13,7 @@ ACT_WITHIN_S = 7.0
 POLL_S = 2.0
 LONGEST_BACKOFF_S = 30.0
 _KEPT_STEPS = 64
+_MARKS = (StepName.CORDON, StepName.ADD_HOOK, StepName.MARK)
 _OPEN = ("Started", "InDoubt", "Retrying", "Waiting")
 
 
@@ -63,8 +64,10 @@ def ended(status: RemediationStatus, step: Step, outcome: Outcome, now: float) -
     """`status` may be newer than the step, since the watcher writes it too."""
     if (outcome.state, outcome.message) == (step.state, step.message):
         return status
-    entry = step.model_copy(update={"state": outcome.state, "message": outcome.message, "updated_at": moment(now)})
-    steps = [entry if s == step else s for s in status.steps if s != step or outcome.state != "Dropped"]
+    # An earlier attempt that got no answer may have left its mark, and only this entry leads to its removal.
+    state = "Retrying" if outcome.state == "Dropped" and step.attempts > 1 and step.name in _MARKS else outcome.state
+    entry = step.model_copy(update={"state": state, "message": outcome.message, "updated_at": moment(now)})
+    steps = [entry if s == step else s for s in status.steps if s != step or state != "Dropped"]
     status = status.but(steps=steps)
     if step.name == StepName.WITHDRAW and outcome.state == "Done":
         status = status.but(steps=[_withdrawn(s) for s in steps])
@@ -75,7 +78,8 @@ def ended(status: RemediationStatus, step: Step, outcome: Outcome, now: float) -
             outcome.state, f"Step{outcome.state}"
         )
         status = status.but(reason=reason, message=f"{step.name}: {outcome.message}")
-    status = status.but(**outcome.changes)
+    if not status.finished:  # else the watcher has ended it meanwhile, and that is final
+        status = status.but(**outcome.changes)
     if outcome.state in _OPEN:
         return status
     if status.phase != "Running" or outcome.state == "Failed":

@@ -4,9 +4,11 @@ from machines import plan
 from machines.case import Case, Decision, Ending, finish
 from machines.lifecycle import UNHEALTHY, State
 from machines.remediation import RemediationStatus, Replacement, StepName
+from machines.snapshots import Machine
 from machines.values import NEVER, moment, seconds, span
 
 TIMED_OUT = "NoReplacement"
+GONE = "MachineGone"
 
 
 def follow(case: Case) -> Decision:
@@ -29,13 +31,13 @@ def follow(case: Case) -> Decision:
     if machine and machine.deleting:
         doing = ("DeletionStuck", f"still deleting after {patience}") if late else ("Deleting", "being deleted")
         return _waiting(status, doing[0], f"{machine.name} is {doing[1]}", NEVER if late else deadline)
-    if status.replacement and (ending := _outcome(case, status.replacement)):
+    fencing = status.next == StepName.FENCE and not late  # the old Node must go, however quick its replacement was
+    if status.replacement and not fencing and (ending := _outcome(case, status.replacement)):
         return Decision(finish(_noted(case, status), ending, case.now))
     running = bool(case.finding and case.finding.health == State.RUNNING)
     if machine and running and not (status.action.deletes or status.replacement) and (late or came_back(case)):
-        itself = Replacement(name=machine.name, uid=machine.uid, running_since=moment(case.now))
         ending = Ending("Succeeded", "Healed", "the machine is Running again")
-        return Decision(finish(status.but(replacement=itself), ending, case.now))
+        return Decision(finish(as_its_own_replacement(status, machine, case.now), ending, case.now))
     if late and machine and not status.replacement:
         return _escalate(status, f"{status.action} did not help within {patience}")
     if late:
@@ -45,6 +47,11 @@ def follow(case: Case) -> Decision:
     if machine:
         return _waiting(status, "WaitingForEffect", f"{status.action} has {patience} to take effect", deadline)
     return _waiting(status, "WaitingForReplacement", f"a replacement has {patience} to appear and run", deadline)
+
+
+def as_its_own_replacement(status: RemediationStatus, machine: Machine, now: float) -> RemediationStatus:
+    """So that a relapse of a machine that came back is a retry."""
+    return status.but(replacement=Replacement(name=machine.name, uid=machine.uid, running_since=moment(now)))
 
 
 def came_back(case: Case) -> bool:
@@ -76,7 +83,9 @@ def _timed(case: Case, status: RemediationStatus) -> RemediationStatus:
 
 
 def seeks_replacement(status: RemediationStatus) -> bool:
-    following = status.reason == TIMED_OUT if status.finished else status.committed or status.in_doubt
+    # A provider whose answer was lost may be the very reason why the machine is gone.
+    unanswered = status.reason == GONE and status.in_doubt
+    following = (status.reason == TIMED_OUT or unanswered) if status.finished else status.committed or status.in_doubt
     return bool(following and status.baseline and status.action and status.action.replaces and not status.replacement)
 
 
@@ -109,6 +118,8 @@ def afterwards(case: Case) -> Decision:
     running = bool(case.finding and case.finding.health == State.RUNNING)
     if running and case.repair.stops_others and not status.replacement:
         status = status.but(recovered_at=moment(case.now))
+    if running and case.machine and not (case.absent or status.replacement) and status.acted_at:
+        status = as_its_own_replacement(status, case.machine, case.now)
     released = running or case.machine is None or status.acted_at is None
     return Decision(status.but(next=StepName.RESTORE if released and plan.to_restore(status) else None))
 

@@ -89,7 +89,10 @@ class Cases:
         case.dry, case.ladder = not repair.spec.manual and not lead.acts(uid), lead.spec.ladder
         if not repair.spec.manual:
             since = case.finding.since if case.finding else case.now
-            made_by, own = list(book.made[uid]), list(book.of_machine[uid])
+            own = list(book.of_machine[uid])
+            # One that acted and was then called off counts too, or editing a policy would reset the count.
+            cut_short = [r for r in own if r.status.finished and r.status.acted_at and not r.status.replacement]
+            made_by = [*book.made[uid], *cut_short]
             case.attempt = retries.attempt(machine, since, made_by, own, limits.min_healthy_period)
             case.deferred = any(map(book.may_claim, book.seekers(machine)))  # else its retry count would start at 0
             if not repair.status.steps:

@@ -146,7 +146,7 @@ class Repairs:
         self.slots.want(repair.uid, self._slot(case) if decision.wants_slot else None)
         kube, again = self._view.edge.connections.management, partial(self._touch, repair.spec.subject.uid)
         if decision.status != repair.status:
-            urgent = repair.status.needs_slot or decision.status.needs_slot or decision.status.finished
+            urgent = repair.status.needs_slot or decision.status.needs_slot
             status = decision.status.but(cluster=self._view.ref)
             job = partial(ours.write_journal, kube, repair, status)
             management.outbox.want(

@@ -89,12 +89,15 @@ def _advance(job: Job, in_doubt: bool) -> Outcome:
     """A step before or at the request."""
     name, status = job.step.name, job.status
     if status.phase != "Running":
-        return Outcome("InDoubt" if in_doubt else "Dropped", "its worker stopped before it had an answer")
+        # If it is admitted again meanwhile, the step is still due.
+        return Outcome("InDoubt" if in_doubt else "Dropped", "its worker stopped before it had an answer", plan=(name,))
     if not (s := job.situation(measure=not status.committed)):
         return Outcome("InDoubt" if in_doubt else "Dropped", "the machine is gone", changes={"next": None})
     if not status.committed:
         job.check(s)
     steps = [name] if in_doubt else plan.remaining(s, status)
+    if name == StepName.ADD_HOOK and s.machine.our_hook:  # the journal must show it, or nothing would release it
+        return Outcome("Done", "an earlier attempt had its effect", plan=tuple(steps))
     if steps[:1] != [name]:
         return Outcome("Dropped", "it is not needed now", plan=tuple(steps))
     return actions.STEPS[name](job, s)._replace(plan=tuple(steps[1:]))
