@@ -1,0 +1,60 @@
+"""python -m tests.simulation --seeds N [--start S] [--jobs J]"""
+
+import argparse
+import gc
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulation.history import play, shortest
+from tests.simulation.story import draw
+
+_CHUNK = 100
+
+
+def batch(seeds):
+    """How many histories had each thing in them, the seeds that broke each rule, and the CPU time."""
+    began, covered, broken = time.process_time(), Counter(), {}
+    for seed in seeds:
+        history = play(draw(seed))
+        covered.update(history.seen.keys())
+        if history.broken:
+            broken.setdefault(history.rule, []).append(seed)
+    return covered, broken, time.process_time() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description="Play many seeded histories.")
+    parser.add_argument("--seeds", type=int, default=1000, help="how many")
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes")
+    parser.add_argument("--show", type=int, metavar="SEED", help="print one history, shrunk if it breaks a rule")
+    args = parser.parse_args()
+    if args.show is not None:
+        history = play(draw(args.show))
+        print(shortest(history) if history.broken else history)
+        return bool(history.broken)
+    if args.seeds < 1 or args.jobs < 1:
+        parser.error("--seeds and --jobs must be at least 1")
+
+    gc.freeze()
+    gc.set_threshold(50_000)
+    seeds, covered, broken, spent = range(args.start, args.start + args.seeds), Counter(), {}, 0.0
+    with ProcessPoolExecutor(args.jobs) as pool:
+        for seen, failed, took in pool.map(batch, (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))):
+            covered, spent = covered + seen, spent + took
+            for rule, found in failed.items():
+                broken.setdefault(rule, []).extend(found)
+                print(f"{rule}: broken by seeds {found}", file=sys.stderr)
+    for what, count in sorted(covered.items()):
+        print(f"{count:8} {what}")
+    for rule, found in broken.items():
+        print(f"BROKEN {rule}: {len(found)} histories; see --show with one of {found[:10]}")
+    failures = sum(map(len, broken.values()))
+    print(f"{len(seeds)} histories, {failures} broken, {1000 * spent / len(seeds):.1f} ms of CPU each")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

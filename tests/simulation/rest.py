@@ -1,0 +1,114 @@
+"""What must be true once the faults have stopped: what can be repaired is, and nothing of ours is left behind."""
+
+from tests.simulation.oracle import limit, phase, ready, safe_without
+from tests.simulation.store import condition
+from tests.simulation.world import MARK, OUR_HOOK, deleting, notes
+
+_IRREVERSIBLE = ("delete_machine", "hand_over", "remove_member", "create_remediator", "call_webhook")
+
+
+def unrest(oracle):
+    """The first thing that is not yet as it should end, as a rule and its detail; None if all is at rest."""
+    if not oracle.world.quorate:  # nobody can do anything, and the oracle has seen to it that we are not to blame
+        return None
+    return next(_unrest(oracle, oracle.world, oracle.store), None)
+
+
+def _unrest(oracle, world, store):
+    repairs, stuck = store["remediations"], []
+    for host in world.hosts.values():
+        raw = store[world.table].get(host.name)
+        if raw and deleting(raw):
+            if not _deletion_waits(oracle, host):
+                yield "deletion stuck", host.name
+            stuck.append(host.uid)
+        elif ready(store["nodes"], host) != "True" or host.ready != "True":
+            if not (excuse := _excuse(oracle, host)):
+                yield "not repaired", host.name
+            verdict, hold = (condition(raw, kind) for kind in ("HealthCheckSucceeded", "ExternallyRemediated"))
+            if excuse not in ("mode", "frozen", "too many") and not (verdict.get("status") == "False" and hold):
+                yield "no reason given", host.name
+        elif not oracle.overtaken:
+            yield from _marks(store, host, raw)
+    for name, raw in repairs.items():
+        status, host = raw.get("status", {}), oracle.host(raw["spec"]["machine"]["uid"])
+        if host.uid in stuck:
+            continue
+        if phase(raw) in (None, "Running") or status.get("next"):
+            yield "unfinished", name
+        if phase(raw) == "Waiting" and (host.retired or (_well(oracle, host) and not raw["spec"].get("manual"))):
+            yield "unfinished", name
+        if any(
+            raw["metadata"]["uid"] in note.get("data", {}).get("slots", "") for note in store["configmaps"].values()
+        ):
+            if not any(step["state"] == "InDoubt" for step in status["steps"]):
+                yield "slot left", name
+    for act in oracle.acts if not oracle.overtaken else ():
+        steps = repairs[act.repair]["status"]["steps"]
+        if not any(s["name"] == act.thread.step and s["state"] != "Retrying" for s in steps):
+            yield "act not on record", f"{act.kind} of {act.repair}"
+        if act.kind == "remove_member" and not (act.host.retired or act.host.uid in stuck or world.story.plain):
+            yield "half a repair", f"{act.host.name} has lost its member and stays"
+    for owner in store["kubeadmcontrolplanes"].values():
+        if MARK in notes(owner) and not stuck and len(world.hosts) >= world.story.size and not oracle.overtaken:
+            yield "mark left", notes(owner)[MARK]
+
+
+def _well(oracle, host):
+    return ready(oracle.store["nodes"], host) == "True"
+
+
+def _marks(store, host, raw):
+    spec = store["nodes"][host.name]["spec"]
+    left = {
+        "hook": OUR_HOOK in notes(raw),
+        "order": condition(raw, "OwnerRemediated"),
+        "cordon": spec.get("unschedulable"),
+        "taint": spec.get("taints"),
+        "remediator": host.name in store["reboots"],
+        "verdict": condition(raw, "HealthCheckSucceeded").get("status") not in (None, "True"),
+    }
+    return [(f"{what} left", host.name) for what, present in left.items() if present]
+
+
+def _unsafe(oracle, host, *, stays=False):
+    """As far as anyone can measure: a port-forward does not reach a member behind a silent kubelet."""
+    visible = {h: runs and (oracle.story.direct or h.ready != "Unknown") for h, runs in oracle.store["voters"].items()}
+    return not safe_without(visible, host, stays=stays)
+
+
+def _deletion_waits(oracle, host):
+    ours = OUR_HOOK in notes(oracle.store["machines"][host.name])
+    return oracle.world.hook_sticks(host) or (ours and host in oracle.world.members and _unsafe(oracle, host))
+
+
+def _excuse(oracle, host):
+    """Why a bad machine may stay as it is."""
+    story, world, now = oracle.story, oracle.world, oracle.clock.now
+    others = [h for h in world.hosts.values() if h is not host]
+    repairs = [r for r in oracle.store["remediations"].values() if r["spec"]["machine"]["uid"] == host.uid]
+    acted = [act for act in oracle.acts if act.host is host]
+    going = [h for h in others if not story.plain and deleting(oracle.store["machines"][h.name])]
+    if not {story.mode, story.second_mode} & {"Approve", "Automatic"}:
+        return "mode"
+    if oracle.frozen(host, (now, now)):
+        return "frozen"
+    if 1 + sum(not _well(oracle, h) or h in going for h in others) > limit(story.max_unhealthy, len(world.hosts)):
+        return "too many"
+    if story.ownerless and story.ladder[-1] in ("Delete", "Owner") and (acted or len(story.ladder) == 1):
+        return "no owner"
+    if any(r["spec"].get("cancelled") for r in repairs):
+        return "cancelled"
+    if story.ladder[-1] not in ("Delete", "Owner") and any(act.rung == len(story.ladder) - 1 for act in acted):
+        return "no action left"
+    if (acted or host.born) and len({act.repair for act in oracle.acts}) > story.max_retry:
+        return "retries"
+    if story.control_plane:
+        serving = [h for h in others if _well(oracle, h) and h.etcd_runs and h not in going]
+        restarts = story.ladder[0] in ("Restart", "Template")
+        if not serving or _unsafe(oracle, host, stays=restarts):
+            return "quorum"
+        short = len(serving) < story.size - 1 and oracle.acts and host.etcd_runs
+        if going or short or (not story.plain and world.hook_sticks(host)):
+            return "busy"
+    return ""
