@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from clusters import capi, nodes, remediators
+from clusters.errors import ApiError
 from clusters.kube import NODES
 from machines import plan
 from machines.journal import Outcome
 from machines.policy import HAND_OVER
 from machines.remediation import Step, StepName
-from machines.snapshots import status_of
+from machines.snapshots import Machine, status_of
 from workflows.actions import remediator
 from workflows.job import Job
 
@@ -38,13 +39,27 @@ def release_hook(job: Job) -> Outcome:
     gone = bool(s.survey and s.survey.members and all(member.id != job.status.member for member in s.survey.members))
     if s.quorum and s.quorum.refusal and not (gone and s.quorum.refusal == "EtcdQuorum"):
         return Outcome("Waiting", s.quorum.message, s.quorum.refusal)
-    job.confirm()
-    capi.set_hook(job.management, s.machine, present=False)
+    if not _release(job, s.machine):
+        return Outcome("Waiting", job.step.message or "the Machine has just changed", "Deleting")
     if gone:
         return Outcome("Done", "its member is gone, so our hook is released")
     return Outcome(
         "Waiting", f"our hook is released: {s.quorum.message if s.quorum else 'there is no etcd'}", "Deleting"
     )
+
+
+def _release(job: Job, machine: Machine) -> bool:
+    """False if the Machine changed under us. Runs overlap, and starting over would undo the other's release at once."""
+    if not machine.our_hook:
+        return False
+    job.confirm()
+    try:
+        capi.set_hook(job.management, machine, present=False)
+    except ApiError as error:
+        if error.conflict:
+            return False
+        raise
+    return True
 
 
 def check_remediator(job: Job) -> Outcome:

@@ -61,13 +61,13 @@ def await_replaced(cluster, name):
 
 
 def await_step(cluster, name, step, saying):
-    """Wait until the journal's entry for the step says that."""
+    """Wait until the journal's entry for the step says that, and return it."""
 
     def said():
         entries = (s for r in support.repairs(cluster, name) for s in r.get("status", {}).get("steps", ()))
-        return any(entry["name"] == step and saying in entry.get("message", "") for entry in entries)
+        return next((e for e in entries if e["name"] == step and saying in e.get("message", "")), None)
 
-    wait_for(f"{step} of {name} says {saying!r}", said, PATIENCE)
+    return wait_for(f"{step} of {name} says {saying!r}", said, PATIENCE)
 
 
 def members(cluster):

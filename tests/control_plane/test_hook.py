@@ -1,10 +1,12 @@
 """Beside a live KubeadmControlPlane, whose hook removes the member after the drain."""
 
 import math
+import time
 
 import pytest
 
 from clusters.capi import OUR_HOOK
+from machines.values import epoch
 from nodemend.lab import wait_for
 from nodemend.lab.kubeadm import CLEANUP_HOOK
 from tests.control_plane import support as cp
@@ -32,15 +34,16 @@ def test_our_hook_lets_the_member_go_only_on_a_fresh_measurement(lab, action, re
     assert victim in cp.members(cluster)
 
     cluster.kcp.check_fails = True
-    wire.arm("after-release_hook")
+    wire.arm("before-release_hook")
     cluster.etcd.restart(survivor)
-    wire.reached("after-release_hook")
-    assert OUR_HOOK not in cp.annotations(cluster.machine(victim))
+    wire.reached("before-release_hook")
+    released = cp.await_step(cluster, victim, "release_hook", "our hook is released")  # the next run overtakes it
+    wire.release("before-release_hook")
     cluster.etcd.kill(survivor)
-    wire.release("after-release_hook")
     wait_for("our hook is back", lambda: OUR_HOOK in cp.annotations(cluster.machine(victim)), cp.PATIENCE)
-    cluster.kcp.check_fails = False
+    assert time.time() - epoch(released["updatedAt"]) > 9, "the overtaken run cut the owner's time short"
     cp.await_step(cluster, victim, "release_hook", f"{survivor} is down")
+    cluster.kcp.check_fails = False
     stays(lambda: victim in cp.members(cluster))
 
     cluster.etcd.restart(survivor)
