@@ -5,7 +5,7 @@ JOBS ?= 3
 # Tests start the service many times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint wheel-check bench soak simulate generate
+.PHONY: install demo test test-slow lint wheel-check bench simulate generate
 
 install: .venv/installed
 
@@ -43,9 +43,6 @@ wheel-check:
 
 bench: install
 	$(BIN)/python -m benchmarks
-
-soak: install
-	$(BIN)/python -m tests.soak
 
 simulate: install
 	$(BIN)/python -m tests.simulation --seeds 100000 --jobs 2

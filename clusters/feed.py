@@ -89,6 +89,7 @@ class Feed:
             self._deliver(Listed([], "0", served=False))
             return ABSENT_POLL_S
         version, discovered = self._list(kube, resource), time.monotonic()
+        heard = discovered
         while not self._closed:
             self._served_at = began = time.monotonic()
             if began - discovered > REDISCOVER_S:
@@ -99,11 +100,11 @@ class Feed:
             if current.host != kube.host:  # versions mean nothing on another server
                 break
             try:
-                version = self._watch(current, resource, version)
+                version, heard = self._watch(current, resource, version), time.monotonic()
             except ApiError as error:
-                if error.code != 429 or time.monotonic() - discovered > SILENCE_S:
+                if error.code != 429 or time.monotonic() + error.retry_after - heard > SILENCE_S:
                     raise
-                time.sleep(error.retry_after or 1)  # the cache of a new CRD refuses watches at first
+                time.sleep(error.retry_after or 1)  # a list would only add to the server's load
             finally:
                 self._served_at = time.monotonic()
             time.sleep(max(0.0, began + 0.2 - time.monotonic()))

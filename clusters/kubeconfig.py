@@ -4,7 +4,7 @@ import os
 import ssl
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from kubernetes import config
@@ -62,6 +62,7 @@ class _Server(_Inline):
     certificate_authority_data: Base64Bytes | None = None
     tls_server_name: str | None = None
     disable_compression: bool = False
+    insecure_skip_tls_verify: Literal[False] = False
 
 
 class _User(_Inline):

@@ -80,7 +80,9 @@ def conditions(listed: Iterable[Json] | None, timed: Callable[[str], bool]) -> d
         kind = entry.get("type") or ""
         since = epoch(entry.get("lastTransitionTime")) if timed(kind) else 0.0
         message = (entry.get("message") or "")[:_MESSAGE_LIMIT]
-        found = _shared(kind, entry.get("status") or "", entry.get("reason") or "", message, since)
+        found = (_shared if len(message) < 200 else Condition)(
+            kind, entry.get("status") or "", entry.get("reason") or "", message, since
+        )
         result[found.type] = found
     return result
 

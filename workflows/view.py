@@ -1,19 +1,21 @@
 """The watcher's view of one workload cluster: its machines, its Nodes, and whether that view can be trusted."""
 
 from collections.abc import Collection, Iterable
+from functools import partial
 from typing import Any, Protocol
 
 from clusters.target import NODE_SOURCE, Source
 from clusters.targets import TARGETS
+from machines import verdicts
 from machines.freeze import FRESH_S, Freezer, Outage
 from machines.policy import ClusterRef
 from machines.quorum import Peer
-from machines.snapshots import ClusterInfo, Host, Machine, Node, Rival
+from machines.snapshots import ClusterInfo, Host, Machine, Node, Rival, Snapshot
 from machines.values import NEVER
 from workflows.edge import Subscription
 from workflows.link import STARTING, Link, blindness
 from workflows.management import Management
-from workflows.outbox import Outbox
+from workflows.outbox import Outbox, Priority
 from workflows.tables import Index, Table
 
 WORKLOAD_IN_FLIGHT = 16
@@ -148,5 +150,18 @@ class View:
         was, now = (self.target.machine_of(node) if node else None for node in (old, new))
         if was != now:
             self.put(was, now, self.nodes.listing)
+        if new and was and not now:
+            self._disown(new.name)
         if node := new or old:
             self._listener.node_changed(node)
+
+    def _disown(self, name: str) -> None:
+        """A Node joins before its Machine claims it, so a policy for plain Nodes may have judged it meanwhile."""
+        node = self.nodes.get("", name)
+        if not (node and node.managed and (changes := verdicts.changes(node.conditions, [], (), 0))):
+            return
+
+        def write() -> Snapshot:
+            return self.target.write_conditions(self.edge.connections.workload(self.ref), node, changes)
+
+        self.outbox.want(("disown", node.uid), Priority.VERDICT, write, self.nodes.absorb, partial(self._disown, name))

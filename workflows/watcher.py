@@ -73,12 +73,20 @@ class Watcher:
             cluster = next(iter(self._stirred))
             del self._stirred[cluster]
             if self.clusters.get(str(cluster.ref)) is cluster:
-                self._sample(cluster)
-                cluster.settle(now)
+                self._settle(cluster, now)
         while self._ready and self._strays:
             self._tidy(*self._strays.popitem()[0])
         management.outbox.flush(now)
         return management.timers.next
+
+    def _settle(self, cluster: Cluster, now: float) -> None:
+        try:
+            self._sample(cluster)
+            cluster.settle(now)
+        except Exception:  # one odd cluster must not stop the others
+            self._edge.fault(str(cluster.ref))
+            self._stirred.pop(cluster, None)
+            self.management.timers.set((cluster, "fault"), now + _CHORES_S, cluster.stir)
 
     def _stir(self, cluster: Cluster) -> None:
         self._stirred[cluster] = None
@@ -211,6 +219,7 @@ class Watcher:
         cluster = self.clusters[str(ref)] = Cluster(management, ref, self._stir)
         self._by_home.setdefault((ref.target, home), []).append(cluster)
         self._by_namespace.setdefault(ref.namespace, []).append(cluster)
+        self._samples.pop(ref, None)
         management.rediscover(cluster.view.target)
         cluster.repairs.slots.seen(management.notes.get(management.namespace, cluster.repairs.slots.name))
         for machine in management.machines[ref.target][home]:
