@@ -1,6 +1,7 @@
 """Flower, with safe defaults. Left alone it listens on every address, and lets anyone who is logged in send tasks."""
 
 import asyncio
+import base64
 import ipaddress
 import os
 import re
@@ -51,7 +52,17 @@ class _Guarded(Flower):  # type: ignore[misc]
         foreign = not self.options.basic_auth and not is_loopback(request.host_name)
         if foreign or request.path == "/metrics":  # which Flower serves without asking for the login
             return self.get_handler_delegate(request, ErrorHandler, {"status_code": 403 if foreign else 404})
+        if not _comparable(request.headers.get("Authorization", "")):
+            del request.headers["Authorization"]
         return super().find_handler(request, **kwargs)
+
+
+def _comparable(authorization: str) -> bool:
+    """Flower answers a login that is not ASCII with a traceback and a report on its host."""
+    try:
+        return all(base64.b64decode(word).isascii() for word in authorization.split()[1:])
+    except ValueError:
+        return False
 
 
 def serve(redis: str, listen: str, *, writable: bool) -> None:
@@ -66,7 +77,7 @@ def serve(redis: str, listen: str, *, writable: bool) -> None:
         raise ClusterError(f"{error} Start it, or name another with --redis") from None
 
     options.address, options.port = host, port
-    options.basic_auth, options.read_only = [login] if login else None, not writable
+    options.basic_auth, options.read_only = [login] if login else [], not writable
     options.enable_events = False  # our workers always send them
     options.max_tasks, options.inspect_timeout = _KEPT_TASKS, 3000.0
     options.tasks_columns = "name,args,result,received,runtime,uuid"

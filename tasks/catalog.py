@@ -8,6 +8,7 @@ from typing import Any
 
 import structlog
 from celery import current_task
+from celery.events.dispatcher import EventDispatcher
 
 from clusters.errors import ClusterError
 from machines.remediation import StepName
@@ -38,7 +39,13 @@ def equip(context: Context, store: Store) -> Workbench:
     """Called once, before the worker starts."""
     global _bench
     _bench = Workbench(context, Probes(context), store, context.stopwatch())
+    app.events.Dispatcher = _unbuffered  # type: ignore[assignment]
     return _bench
+
+
+def _unbuffered(*args: Any, **options: Any) -> EventDispatcher:
+    """Celery's buffer drops what a thread adds while it is being sent, and Flower then shows the task as running."""
+    return EventDispatcher(*args, **options | {"app": app, "buffer_group": None})
 
 
 def _define(name: str, body: Callable[..., str], *, routine: bool) -> None:

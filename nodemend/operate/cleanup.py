@@ -25,6 +25,7 @@ from nodemend.operate.steering import irrevocable, set_hold
 from workflows import actions
 from workflows.job import Job
 from workflows.leadership import DURATION_S
+from workflows.reading import Reader
 
 _ROUNDS = 5
 _THREADS = 8
@@ -67,12 +68,21 @@ def _insist_on_quiet(session: Session) -> None:
     _insist_on_no_watcher(session)
     for repair in session.repairs():
         status = repair.status
-        if not status.finished and (irrevocable(repair) or status.in_doubt or status.lost_member):
+        past = irrevocable(repair) or status.in_doubt or status.lost_member
+        if not status.finished and (past or _owner_has_acted(session, repair)):
             raise Stop(
                 f"Remediation {repair.namespace}/{repair.name} is at or past an irreversible step; "
                 "let nodemend finish it, or finish it yourself and delete the Remediation",
                 Exit.REFUSED,
             )
+
+
+def _owner_has_acted(session: Session, repair: Remediation) -> bool:
+    """With no watcher, the journal of a hand-over does not show it. Our hook may be all that guards the quorum."""
+    if not (repair.status.committed and repair.status.cluster):
+        return False
+    machine = Reader(Finder(session).context, repair.status.cluster).machine(repair.spec.subject)
+    return bool(machine and machine.deleting)
 
 
 def _insist_on_no_watcher(session: Session) -> None:

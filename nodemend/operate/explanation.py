@@ -14,12 +14,12 @@ from machines.values import Json, epoch, span, stamp
 from nodemend.operate import reports
 
 _UNTIL = {
-    "Paused": "that is lifted",
+    "Paused": "the pause is lifted",
     "Frozen": "the freeze and its grace period are over",
     "TooManyUnhealthy": "the number of unhealthy machines is within the limit",
     "NoOwner": "it has an owner that would replace it, or the policy has an action that needs none",
     "MaxRetry": "it recovers, or a person repairs it by hand",
-    "RetryPeriod": "that time has come",
+    "RetryPeriod": "the retry period is over",
     "LastControlPlaneMachine": "another control plane machine is healthy",
     "ControlPlaneBusy": "the control plane has settled",
     "EtcdUnreachable": "etcd can be measured; check the policy's spec.etcd",
@@ -35,6 +35,7 @@ _ON_FAILURE = {
     "Approve": "asks for approval to run {action}",
     "Automatic": "runs {action}, once every gate is open",
 }
+_ENDINGS_WITHOUT_IT = ("Replaced", "MemberRemoved", "MachineGone")
 _SHOWN_STATES = {"True": State.RUNNING, "Unknown": State.UNKNOWN, "False": State.FAILED}
 UNLISTED = "Unlisted"
 UNCOVERED = "NotCovered"
@@ -82,8 +83,19 @@ class Explanation:
         return reports.leading(self._own)
 
     @cached_property
+    def _gone(self) -> bool:
+        if self.host or self._repair:
+            return False
+        # A plain Node's successor may have its name.
+        last = self._own[-1].status if self._own else None
+        renamed = last and not (last.replacement and last.replacement.name == self.name)
+        return not self.unreadable or bool(last and renamed and last.reason in _ENDINGS_WITHOUT_IT)
+
+    @cached_property
     def _verdicts(self) -> list[Json]:
         """The worst first."""
+        if self._gone:  # a policy's status lags behind
+            return []
         found = [entry for policy in self.policies for entry in reports.listed(policy) if entry["name"] == self.name]
         shown = verdicts.ours(self.host.conditions, HEALTH) if self.host else None
         if not found and shown and shown.status != "True":  # it is past the end of its policy's list
@@ -98,8 +110,7 @@ class Explanation:
         if self._repair:
             return reports.implied_state(self._repair)
         if not self.host:
-            replaced = any(r.status.reason in ("Replaced", "MemberRemoved", "MachineGone") for r in self._own[-1:])
-            return UNLISTED if self.unreadable and not replaced else State.DELETED
+            return State.DELETED if self._gone else UNLISTED
         if self.host.deleting:
             return State.DELETED
         if not self.policies:
@@ -126,7 +137,12 @@ class Explanation:
     def _next(self) -> str:
         reason, message = self._hold
         if reason in _UNTIL:
-            return f"Its repair is held by {reason}: {message}. It starts when {_UNTIL[reason]}."
+            if not self._repair:
+                return f"{reason} holds it: {message}."
+            later = [gate.name for gate in self._repair.status.gates if gate.holds and gate.name != reason]
+            return f"It waits until {_UNTIL[reason]}." + f" After that, {' and '.join(later)} would hold it." * bool(
+                later
+            )
         if reason == DRY_RUN:
             return f"Nothing: this is a dry run. nodemend {message}."
         if self._repair:
@@ -164,7 +180,7 @@ class Explanation:
         def offer(purpose: str, verb: str, subject: str = self.name) -> None:
             found[purpose] = self.command(f"{verb} {subject}", "" if subject == "--all" else self.namespace)
 
-        if reason == "AwaitingApproval":
+        if reason == "AwaitingApproval" and repair:
             offer("approve the repair", "approve")
         if "hold --all" in message:
             offer("lift the hold on all repairs", "resume", "--all")
@@ -173,8 +189,8 @@ class Explanation:
         waits = self._state in (State.UNKNOWN, State.FAILED) and not reason and not repair
         if waits or reason in _BY_HAND or (reason == "Paused" and "by hand" in message):
             offer("repair it now", "remediate")
-        if reason == "EtcdQuorum" and "belongs to no machine" in message:
-            offer("remove the orphaned member", "remove-member", "MEMBER")
+        if reason == "EtcdQuorum":
+            offer("remove a member that has no machine", "remove-member", "MEMBER")
         if repair and reason != DRY_RUN and not repair.status.committed:
             offer("call the repair off", "cancel")
         elif waits and not self._held_until:

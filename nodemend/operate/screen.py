@@ -1,6 +1,7 @@
 """Output. Every string goes through `plain` and into a Text, so neither escapes nor markup in it are obeyed."""
 
 import json
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -88,12 +89,10 @@ def dump(data: object, output: Output) -> None:
 
 def ask(question: str) -> None:
     """Returns only after a yes."""
-    try:
-        agreed = typer.confirm(plain(question), err=True)
-    except typer.Abort:
-        typer.echo(err=True)
-        raise Stop("there was no answer, so nothing was changed; --yes skips the question") from None
-    if not agreed:
+    typer.echo(f"{plain(question)} [y/N] ", err=True, nl=not sys.stdin.isatty())
+    if not (answer := sys.stdin.readline()):
+        raise Stop("there was no answer, so nothing was changed; --yes skips the question")
+    if answer.strip().lower() not in ("y", "yes"):
         raise Stop("nothing was changed")
 
 
