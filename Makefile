@@ -46,3 +46,6 @@ bench: install
 
 simulate: install
 	$(BIN)/python -m tests.simulation --seeds 100000 --jobs 2
+
+generate: install
+	$(BIN)/nodemend crds > deploy/chart/crds/nodemend.yaml

@@ -51,7 +51,7 @@ class Feed:
         self, source: Source, namespace: str, connect: Callable[[bool], Kube], deliver: Callable[[News], None]
     ):
         """`connect` is told whether the last attempt failed, so that it can look for new credentials."""
-        self._source, self._namespace, self._connect, self._deliver = source, namespace, connect, deliver
+        self._source, self._namespace, self._connect, self._listener = source, namespace, connect, deliver
         self._closed, self._nudged = False, threading.Event()
         self._served_at = -VANISH_S
         threading.Thread(target=self._run, name=f"feed-{source.kind.plural}", daemon=True).start()
@@ -63,6 +63,10 @@ class Feed:
     def nudge(self) -> None:
         """Cut short a wait before the next attempt."""
         self._nudged.set()
+
+    def _deliver(self, news: News) -> None:
+        if not self._closed:
+            self._listener(news)
 
     def _run(self) -> None:
         failed = False
@@ -84,8 +88,9 @@ class Feed:
         kind = self._source.kind
         # Discovery has a short deadline, so a hung server is noticed before the list with its long one.
         if not (resource := kube.resolve(kind)):
-            if time.monotonic() - self._served_at < VANISH_S:
-                raise ClusterError(f"{kind.plural}.{kind.group} is no longer served")
+            # Every API server has the core kinds, so whoever denies them is a proxy in its way.
+            if not kind.group or time.monotonic() - self._served_at < VANISH_S:
+                raise ClusterError(f"{kube.host} does not serve {kind.plural}")
             self._deliver(Listed([], "0", served=False))
             return ABSENT_POLL_S
         version, discovered = self._list(kube, resource), time.monotonic()

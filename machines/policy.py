@@ -23,6 +23,8 @@ RESERVED_TYPES = [
     *("ExternalRemediationTemplateAvailable", "ExternalRemediationRequestAvailable"),
 ]
 LISTED_UNHEALTHY = 100
+# A Machine may have 32 conditions, and one of a control plane has up to 19 without these.
+SURFACED_LIMIT = 12
 
 TargetName = Literal["ClusterAPI", "Gardener", "Node"]
 Mode = Literal["DryRun", "Observe", "Approve", "Automatic"]
@@ -215,7 +217,7 @@ class PolicySpec(Model):
     checks: Checks = Checks()
     surface_node_conditions: list[QualifiedName] = Field(
         [],
-        max_length=16,
+        max_length=SURFACED_LIMIT,
         json_schema_extra=rules((f"self.all(t, !(t in {RESERVED_TYPES}))", "Cluster API or nodemend owns that type")),
     )
     """Node conditions to mirror on the Cluster API Machine. They never count toward a verdict."""

@@ -39,9 +39,10 @@ def mirror(node: Node | None, kind: str) -> Condition:
     if not found:
         return Condition(kind, "Unknown", "NotReported", "The Node does not report this condition")
     status = found.status if found.status in ("True", "False") else "Unknown"
-    # A Machine's reasons must be single words; a Node's may be anything, or empty.
-    reason = "".join(c for c in found.reason if c.isascii() and (c.isalnum() or c in "_,:")).strip("_,:")
-    return Condition(kind, status, reason if reason[:1].isalpha() else "NoReason", found.message)
+    # A Node's reason and message may be anything, or empty. What a Machine refuses would take our verdict with it.
+    reason = "".join(c for c in found.reason[:256] if c.isascii() and (c.isalnum() or c in "_,:")).strip("_,:")
+    message = found.message[:10240] or "The Node gives no message"
+    return Condition(kind, status, reason if reason[:1].isalpha() else "NoReason", message)
 
 
 def changes(present: Conditions, wanted: Iterable[Condition], mirrored: Collection[str], now: float) -> Changes:

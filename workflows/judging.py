@@ -11,7 +11,7 @@ from machines.freeze import Frost
 from machines.gates import Answer
 from machines.health import Finding, Sight
 from machines.lifecycle import State
-from machines.policy import HEALTH, HOLD
+from machines.policy import HEALTH, HOLD, SURFACED_LIMIT
 from machines.snapshots import Condition, Machine, Policy, Snapshot
 from machines.values import NEVER, Json
 from workflows import metrics
@@ -256,7 +256,8 @@ class Judge:
 
 
 def _surfaced(tracked: Tracked) -> tuple[str, ...]:
-    return tuple({kind: None for v in tracked.verdicts.values() for kind in v.coverage.spec.surface_node_conditions})
+    kinds = {kind for v in tracked.verdicts.values() for kind in v.coverage.spec.surface_node_conditions}
+    return tuple(sorted(kinds)[:SURFACED_LIMIT])
 
 
 def _note(notes: dict[str, str], uid: str, text: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any, Protocol
 
+from clusters.feed import Listed
 from clusters.target import NODE_SOURCE, Source
 from clusters.targets import TARGETS
 from machines import verdicts
@@ -53,19 +54,31 @@ class View:
         self._policy = ""
 
     def close(self) -> None:
-        self.probe_for("")
         for _, feed in self._feeds:
             feed.close()
+        self._feeds = []
+        self._stop_probing()
+
+    def _disconnect(self) -> None:
+        self.close()
+        self.nodes.take(Listed([], "0"))
+        self.nodes = Table(self._node_changed, self._listener.stir)
 
     def probe_for(self, policy: str) -> None:
         """Workers find a cluster through a policy's name, so it is probed while it has one."""
         self._policy = policy
-        if self.link and not policy:
+        if not policy:
+            self._stop_probing()
+
+    def _stop_probing(self) -> None:
+        if self.link:
             self.link.close()
             self.link = None
 
     def look(self, now: float) -> Outage | None:
         """Connect once there is something to connect to, and say what keeps us from seeing."""
+        if self._feeds and self.dormant:  # it had no status when we first looked, or is a new one with an old name
+            self._disconnect()
         if not self._feeds and self.management.info(self.ref) and not self.dormant:
             self._watch(NODE_SOURCE, self.nodes)
             if self.target.rivals and not self.target.machines:
@@ -97,7 +110,7 @@ class View:
     @property
     def dormant(self) -> bool:
         """Its control plane never came up, so there is no API server to ask."""
-        return not self._feeds and not self.info.initialised and not any(m.joined for m in self.machines.values())
+        return not self.info.initialised and not any(m.joined for m in self.machines.values())
 
     @property
     def knows_machines(self) -> bool:

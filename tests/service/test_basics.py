@@ -173,3 +173,16 @@ def test_bad_input_gets_one_line_with_the_cause_and_the_remedy(lab, tmp_path):
         )
         (line,) = done.stderr.splitlines()
         assert done.returncode == 1 and all(word in line for word in words) and "hunter2" not in line, line
+
+
+def test_a_cluster_that_is_applied_together_with_its_policy_has_its_first_machine_repaired(lab):
+    cluster = lab.cluster(initialised=False)
+    cluster.link.cut()
+    lab.management.kube.patch(cluster.provider.clusters.path(cluster.namespace, "c1", "status"), {"status": None})
+    policy(cluster, "cp", "cp", startup="1s")
+    lab.service("run")
+    await_policy(lab, cluster, "Frozen", "APIServerUnreachable", "cp")
+    cluster.replacements_join = False
+    cluster.provider.write_cluster(initialised=False)
+    (first,) = cluster.add_control_plane(1, replicas=3)
+    wait_for("it is deleted", lambda: first in cluster.deleted, 60)

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from clusters.errors import Unreachable
+from clusters.errors import ApiError, Unreachable
 from clusters.feed import Changed, Feed, Listed, Lost
 from clusters.kubeconfig import from_secret
 from clusters.target import NODE_SOURCE
@@ -23,7 +23,7 @@ GONE = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "t
 class Meddler(ThreadingHTTPServer):
     """Passes GETs on to an API server, two Nodes to a page, and can spoil the later pages or the watches."""
 
-    later_pages_fail = False
+    later_pages_fail = misrouted = False
     watches = "pass"
 
     def __init__(self, lab):
@@ -46,6 +46,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         meddler, watch = self.server, "watch=true" in self.path
         meddler.paths.append(self.path)
+        if meddler.misrouted:
+            return self.answer(404, [b"default backend"])
         if meddler.later_pages_fail and "continue=" in self.path:
             return self.answer(500, [b"{}"])
         if watch and meddler.watches == "gone":
@@ -111,3 +113,11 @@ def test_a_watch_resumes_lists_again_after_410_and_notices_silence(lab, meddler)
         assert [type(news.get(timeout=60)) for _ in range(2)] == [Lost, Listed]
         meddler.watches = "hang"
         assert isinstance(news.get(timeout=60).error, Unreachable)
+
+
+def test_a_proxys_404_is_not_taken_for_an_empty_cluster(meddler):
+    meddler.misrouted, news, kube = True, queue.Queue(), from_secret(meddler.kubeconfig.encode())
+    with closing(Feed(NODE_SOURCE, "", lambda _: kube, news.put)):
+        assert isinstance(news.get(timeout=60), Lost)
+    with pytest.raises(ApiError):
+        kube.find("/api/v1/nodes/any")

@@ -208,7 +208,7 @@ spec:
                   maxLength: 316
                   pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]$
                   type: string
-                maxItems: 16
+                maxItems: 12
                 type: array
                 x-kubernetes-validations:
                 - message: Cluster API or nodemend owns that type
