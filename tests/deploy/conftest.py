@@ -12,7 +12,7 @@ def install(lab):
 
     def run(**values):
         releases.append(values)
-        helm(lab, "upgrade", "--install", "nodemend", CHART, **values)
+        helm(lab, "upgrade", "--install", "nodemend", CHART, "--skip-crds", **values)  # the lab has them
 
     yield run
     for service in lab.services:

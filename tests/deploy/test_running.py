@@ -84,7 +84,7 @@ def test_it_repairs_a_worker_and_a_control_plane_machine_and_exports_every_metri
     cluster.break_machine(plane[0])
     assert "delete_machine" in steps(await_repair(cluster, plane[0], 240, phase="Succeeded"))
     assert cluster.deleted == [workers[0], plane[0]]
-    assert {member.name for member in cluster.etcd.members()} == {*plane[1:], cluster.replacements[plane[0]]}
+    assert set(cluster.etcd.members()) == {*plane[1:], cluster.replacements[plane[0]]}
     exported("nodemend_repairs_total", phase="Succeeded")
     assert_no_request_failed(watcher)
 
