@@ -11,6 +11,10 @@ from machines.values import NEVER, moment, stamp
 
 def decide(case: Case) -> Decision:
     status = case.repair.status
+    if case.cluster_gone and case.machine is None and status.phase:
+        # No replacement will come, and there is nothing left to undo.
+        gone = Ending("Cancelled", "ClusterGone", "its Cluster no longer exists")
+        return Decision(status.but(next=None) if status.finished else finish(status, gone, case.now))
     if status.finished:
         return progress.afterwards(case)
     if case.absent and status.unsettled and status.phase == "Running":

@@ -41,6 +41,7 @@ class Case:
     successor: Successor | None
     """The replacement that it has claimed, or else the first that it could."""
     baseline: Callable[[], Baseline | None]
+    cluster_gone: bool = False
     has_slot: bool = False
     ladder: Sequence[Action] = ()
     rung: int = 0

@@ -35,7 +35,9 @@ def follow(case: Case) -> Decision:
     if status.replacement and not fencing and (ending := _outcome(case, status.replacement)):
         return Decision(finish(_noted(case, status), ending, case.now))
     running = bool(case.finding and case.finding.health == State.RUNNING)
-    if machine and running and not (status.action.deletes or status.replacement) and (late or came_back(case)):
+    # Without its etcd member, a Node that merely reports again is not healed.
+    back = _rebooted(case) if status.lost_member else late or came_back(case)
+    if machine and running and back and not (status.action.deletes or status.replacement):
         ending = Ending("Succeeded", "Healed", "the machine is Running again")
         return Decision(finish(as_its_own_replacement(status, machine, case.now), ending, case.now))
     if late and machine and not status.replacement:
@@ -56,8 +58,11 @@ def as_its_own_replacement(status: RemediationStatus, machine: Machine, now: flo
 
 def came_back(case: Case) -> bool:
     """Running proves a restart only for a machine that was bad before, or has booted since."""
-    status = case.repair.status
-    return bool(status.cause or (case.node and case.node.boot_id != status.boot_id))
+    return bool(case.repair.status.cause) or _rebooted(case)
+
+
+def _rebooted(case: Case) -> bool:
+    return bool(case.node and case.node.boot_id != case.repair.status.boot_id)
 
 
 def _waiting(status: RemediationStatus, reason: str, message: str, wake: float) -> Decision:

@@ -43,7 +43,9 @@ class Situation:
     def never_initialised(self) -> bool:
         """Every witness must agree, since this waives the etcd checks."""
         joined = self.machine.joined or any(peer.machine.joined for peer in self.others)
-        return not (self.cluster.initialised or joined or (self.owner and self.owner.initialised))
+        # A move or a restore empties every status, but an owner makes a second Machine only once its first has joined.
+        grown = self.owner and self.owner.runs_control_plane and any(not p.machine.deleting for p in self.others)
+        return not (self.cluster.initialised or joined or grown or (self.owner and self.owner.initialised))
 
     @property
     def needs_survey(self) -> bool:

@@ -44,6 +44,7 @@ class Cases:
             grace=coverage.grace if coverage else seconds(_DEFAULT_FREEZE.unfrozen_grace_period),
             successor=self._successor(repair),
             baseline=lambda: retries.baseline(machine, view.by_lineage[machine.lineage]) if machine else None,
+            cluster_gone=view.management.info(view.ref) is None,
             has_slot=self._slots.holds(repair.uid),
             rung=status.rung,
         )

@@ -12,7 +12,7 @@ from machines.case import Case, Decision
 from machines.freeze import FRESH_S
 from machines.gates import MEASURING, Answer
 from machines.quorum import Survey
-from machines.remediation import MachineRef, Remediation, RemediationSpec
+from machines.remediation import MachineRef, Remediation, RemediationSpec, StepName
 from machines.slots import Slot
 from machines.values import NEVER, seconds
 from workflows import metrics
@@ -97,10 +97,14 @@ class Repairs:
 
     def dispatch(self, uid: str, now: float) -> float:
         """Enqueue the steps that are due, or have stalled. Returns when the next is."""
-        wake = NEVER
+        wake, blind, machine = NEVER, self._view.freezer.blind, self._view.machines.get(uid)
+        # While our hook is off it may have to be put back, which cannot wait.
+        poll = FRESH_S if blind and machine and machine.our_hook else journal.POLL_S
         for repair in self.book.of_machine[uid]:
             if not (name := repair.status.next) or self._management.outbox.pending(("journal", repair.uid)):
                 continue
+            if name == StepName.CHECK_REMEDIATOR and blind:
+                continue  # polls of a server that hangs would tie up every worker; the thaw brings us back here
             step = journal.open_step(repair.status, name)
             what = (name, len(repair.status.steps), repair.status.phase, step and (step.state, step.attempts))
             sending = self._sending.get(repair.uid)
@@ -110,7 +114,7 @@ class Repairs:
                 self._view.edge.send(name, repair.namespace, repair.name)
                 stalled = min(_RESEND_S * 1.5 ** min(sending.times, 9), FRESH_S)
                 sending = _Sending(
-                    what, now + (journal.POLL_S if step and step.state == "Waiting" else stalled), sending.times + 1
+                    what, now + (poll if step and step.state == "Waiting" else stalled), sending.times + 1
                 )
             self._sending[repair.uid], wake = sending, min(wake, sending.due)
         return wake
