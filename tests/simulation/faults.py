@@ -309,6 +309,13 @@ class Faults:
         plural = "nodehealthchecks" if self.world.story.plain else "machinehealthchecks"
         self._place(fault, plural, "rival", {"spec": {"clusterName": "prod", "selector": {}}})
 
+    def delete_cluster(self, fault, host):
+        for plural in ("machines", "nodes", "clusters"):
+            for name in self.store[plural]:
+                self.store.drop(plural, name)
+        self.world.hosts.clear()
+        self.world.size = 0
+
     def drop_policy(self, fault, host):
         if "first" in self.store["healthpolicies"]:
             self.store.drop("healthpolicies", "first")

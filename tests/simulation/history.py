@@ -52,6 +52,7 @@ def _quiet():
 
 
 def play(story):
+    """Until a rule is broken, or all is at rest."""
     clock = Clock(story.seed)
     store = Store(clock)
     world = World(clock, store, story)
@@ -63,7 +64,7 @@ def play(story):
 
     def look():
         clock.after(1, look)
-        if faults.pending or any(thread.step for thread in clock.threads):
+        if faults.pending or (world.quorate and any(thread.step for thread in clock.threads)):
             late = clock.now > faults.last + PATIENCE_S + 30
             oracle.require(not late, "never idle", "workers are at it all the time")
             return

@@ -135,7 +135,7 @@ class Oracle:
 
     def _overdue(self, host, rule):
         """It has been bad for its timeout. Recoveries that the watcher may have missed are not held against it."""
-        now, bad, since, joined_at = self.clock.now, 0.0, None, None
+        now, since, joined_at = self.clock.now, None, None
         for at, nodes in self.store.timeline("nodes"):
             mine = nodes.get(host.name, {}).get("spec", {}).get("providerID") == host.provider_id and at >= host.born
             if mine and joined_at is None:

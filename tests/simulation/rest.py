@@ -4,8 +4,6 @@ from tests.simulation.oracle import limit, phase, ready, safe_without
 from tests.simulation.store import condition
 from tests.simulation.world import MARK, OUR_HOOK, deleting, notes
 
-_IRREVERSIBLE = ("delete_machine", "hand_over", "remove_member", "create_remediator", "call_webhook")
-
 
 def unrest(oracle):
     """The first thing that is not yet as it should end, as a rule and its detail; None if all is at rest."""
@@ -38,11 +36,10 @@ def _unrest(oracle, world, store):
             yield "unfinished", name
         if phase(raw) == "Waiting" and (host.retired or (_well(oracle, host) and not raw["spec"].get("manual"))):
             yield "unfinished", name
-        if any(
-            raw["metadata"]["uid"] in note.get("data", {}).get("slots", "") for note in store["configmaps"].values()
-        ):
-            if not any(step["state"] == "InDoubt" for step in status["steps"]):
-                yield "slot left", name
+        held = any(raw["metadata"]["uid"] in n.get("data", {}).get("slots", "") for n in store["configmaps"].values())
+        # A provider that never answered may be at work, so its slot is kept for as long as the repair waits.
+        if held and not (phase(raw) == "Waiting" and any(step["state"] == "InDoubt" for step in status["steps"])):
+            yield "slot left", name
     for act in oracle.acts if not oracle.overtaken else ():
         steps = repairs[act.repair]["status"]["steps"]
         if not any(s["name"] == act.thread.step and s["state"] != "Retrying" for s in steps):

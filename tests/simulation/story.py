@@ -7,15 +7,16 @@ VICTIM = -1
 AILMENTS = ("die", "mute", "sicken", "stop_etcd")
 # Moments inside nodemend, with how often each may come before a fault that waits for it strikes.
 CUES = {"admitted": 2, "step_io": 90, "watcher_io": 60, "measured": 4, "confirming": 4, "acting": 2, "acted": 2}
+# By weight.
 FAULTS = {
-    **{"die": 5, "mute": 3, "sicken": 2, "flap": 2, "heal": 5, "duds": 2, "lose_node": 1, "blackout": 1},
-    **{"cut_workload": 2, "hang_workload": 2, "cut_management": 1, "hang_management": 1, "stale_nodes": 2},
-    **{"stale_machines": 1, "stale_journal": 1, "lose_reply": 4, "lose_request": 2, "step_clock": 2},
-    **{"kill_worker": 5, "stall_worker": 6, "kill_watcher": 4, "stall_watcher": 3},
-    **{"lose_tasks": 1, "repeat_tasks": 2, "delay_tasks": 2, "empty_redis": 2, "stop_redis": 1, "run_tasks": 2},
-    **{"delete_machine": 2, "reuse_name": 2, "cancel": 3, "repair_by_hand": 3, "forge_repair": 1, "annotate": 1},
-    **{"pause_policy": 2, "pause_cluster": 1, "hold_all": 1, "skip": 1, "observe": 1, "drop_policy": 1, "rival": 1},
-}
+    "die": 5, "mute": 3, "sicken": 2, "flap": 2, "heal": 5, "duds": 2, "lose_node": 1, "blackout": 1,
+    "cut_workload": 2, "hang_workload": 2, "cut_management": 1, "hang_management": 1, "stale_nodes": 2,
+    "stale_machines": 1, "stale_journal": 1, "lose_reply": 4, "lose_request": 2, "step_clock": 2,
+    "kill_worker": 5, "stall_worker": 6, "kill_watcher": 4, "stall_watcher": 3,
+    "lose_tasks": 1, "repeat_tasks": 2, "delay_tasks": 2, "empty_redis": 2, "stop_redis": 1, "run_tasks": 2,
+    "delete_machine": 2, "reuse_name": 2, "cancel": 3, "repair_by_hand": 3, "forge_repair": 1, "annotate": 1,
+    "pause_policy": 2, "pause_cluster": 1, "hold_all": 1, "skip": 1, "observe": 1, "drop_policy": 1, "rival": 1,
+}  # fmt: skip
 CONTROL_PLANE_FAULTS = FAULTS | {"stop_etcd": 10, "mute": 6}
 
 
@@ -54,6 +55,8 @@ class Story(Terse):
     hook: bool = False
     version: str = "v1.33.0"
     direct: bool = False
+    outlives_member: bool = False
+    """A kubelet stays Ready without its host's etcd member, as one behind a load balancer does."""
     ownerless: bool = False
     zones: int = 1
     drain: float = 0
@@ -124,6 +127,7 @@ def draw(seed):
         max_in_flight=pick((1, "10%", 2)),
         max_retry=pick((0, 1, 3)),
         retry_period=pick((0, 0, 0, 15)),
+        outlives_member=control_plane and chance(0.5),
     )
 
 

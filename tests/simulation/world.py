@@ -72,7 +72,7 @@ class World:
         self.clock, self.store, self.story = clock, store, story
         self.hosts, self.members, self.leader = {}, {}, None
         """`members` has True for a voter and False for a learner, by host."""
-        self.everyone, self.duds, self.quorate = [], 0, True
+        self.everyone, self.size, self.duds, self.quorate = [], story.size, 0, True
         self.quorum_changed = lambda: None
         self.table = "nodes" if story.plain else "machines"
         self._owners = "kubeadmcontrolplanes" if story.control_plane else "machinesets"
@@ -234,7 +234,12 @@ class World:
     def _kubelet(self, host):
         if node := self.store["nodes"].get(host.name):
             ready = host.ready
-            if ready == "True" and self.story.control_plane and host not in self.members:
+            if (
+                ready == "True"
+                and self.story.control_plane
+                and host not in self.members
+                and not self.story.outlives_member
+            ):
                 ready = "Unknown"  # its own API server has gone with its member
             if (condition(node, "Ready")["status"], node["status"]["nodeInfo"]["bootID"]) != (ready, str(host.boots)):
                 node = merged(node, {"status": {"nodeInfo": {"bootID": str(host.boots)}}})
@@ -293,13 +298,13 @@ class World:
         busy = any(map(deleting, self.store["machines"].values()))
         if self.story.control_plane and (busy or not all(host.joined for host in self.hosts.values())):
             return
-        if len(self.hosts) < self.story.size:
+        if len(self.hosts) < self.size:
             mark = notes(self.store[self._owners]["owner"]).get(MARK)
             if mark:
                 self.store.edit(self._owners, "owner", {"metadata": {"annotations": {MARK: None}}})
             host = self.add_host(annotations=mark and {f"controlplane.{CAPI}/remediation-for": mark})
             host.predecessor = self._vacancies[0] if len(self._vacancies) == 1 and not busy else None
-            if len(self.hosts) == self.story.size and not busy:
+            if len(self.hosts) == self.size and not busy:
                 self._vacancies = []
 
     # The providers
@@ -340,4 +345,7 @@ class World:
         self.count_votes()
         self.nudge()
         self.clock.after(1, provision)
-        self.clock.after(3, lambda: self.hosts.get(host.name) is host and self.destroy(host))
+        # A cloud controller deletes the Node in the end.
+        self.clock.after(
+            10 if host.powered_off else 3, lambda: self.hosts.get(host.name) is host and self.destroy(host)
+        )

@@ -1,0 +1,137 @@
+"""Short scripted histories, one for each fault that nodemend has had."""
+
+from dataclasses import replace
+
+import pytest
+
+from machines import gates, journal
+from machines.policy import DELETE
+from machines.quorum import Peer
+from machines.remediation import MachineRef, RemediationSpec
+from machines.situation import Situation
+from machines.snapshots import ClusterInfo, Machine, Owner
+from tests.simulation.history import play
+from tests.simulation.story import Fault, Story
+from workflows import steps
+
+DIE, SICKEN = Fault("die", on=1), Fault("sicken", on=1)
+
+
+def played(*faults, **settings):
+    history = play(Story(faults, **settings))
+    assert not history.broken, str(history)
+    return history
+
+
+def endings(history):
+    return [(raw["status"]["phase"], raw["status"]["reason"]) for raw in history.store["remediations"].values()]
+
+
+def said(history, words):
+    return any(words in text for _, text in history.log)
+
+
+def test_a_webhook_that_reports_failure_leads_to_the_next_rung():
+    history = played(DIE, ladder=("Restart", "Delete"), provider="fails")
+    assert endings(history) == [("Succeeded", "Replaced")]
+
+
+def test_a_worker_does_not_revive_a_repair_that_has_ended():
+    history = played(DIE, Fault("heal", cue="step_io", nth=6, on=1), plain=True, ladder=("Restart",))
+    assert said(history, "cordon_node: m1: Dropped")
+    assert endings(history) == [("Cancelled", "Recovered")]
+
+
+def test_our_hook_is_released_although_the_reply_to_adding_it_was_lost():
+    history = played(SICKEN, Fault("lose_reply", cue="confirming"), control_plane=True, hook=True)
+    assert said(history, "add_hook: m1: Retrying")
+    assert endings(history) == [("Succeeded", "Replaced")]
+
+
+def test_a_cordon_whose_reply_was_lost_is_taken_back():
+    history = played(
+        DIE,
+        Fault("lose_reply", cue="confirming"),
+        Fault("stale_nodes", cue="confirming", lasts=5),
+        Fault("heal", at=0.1, cue="confirming", on=1),
+        plain=True,
+        ladder=("Restart",),
+    )
+    assert said(history, "undone: cordon_node")
+
+
+def test_the_retry_count_outlives_a_ladder_that_ran_out():
+    faults = (DIE, Fault("heal", at=16, on=1), Fault("die", at=20, on=1))
+    history = played(*faults, plain=True, ladder=("Restart",), provider="idles", max_retry=0)
+    assert endings(history) == [("Failed", "NoActionLeft"), ("Waiting", "MaxRetry")]
+
+
+def test_the_retry_count_outlives_a_change_of_mode_between_two_rungs():
+    history = played(
+        DIE, Fault("observe", at=11.5), plain=True, ladder=("Restart", "Replace"), provider="idles", max_retry=0
+    )
+    assert endings(history) == [("Cancelled", "ModeChanged"), ("Waiting", "MaxRetry")]
+
+
+def test_the_retry_count_outlives_a_replacement_that_was_never_acknowledged():
+    faults = (DIE, Fault("lose_reply", cue="acting"), Fault("die", at=12, on=2))
+    history = played(*faults, plain=True, ladder=("Replace",), max_retry=0)
+    assert endings(history) == [("Cancelled", "MachineGone"), ("Waiting", "MaxRetry")]
+
+
+def test_the_old_node_is_deleted_however_quick_its_replacement_is():
+    faults = (DIE, Fault("stall_worker", cue="acted", lasts=2.7))
+    history = played(*faults, plain=True, ladder=("Replace",), provider="fences")
+    assert history.seen["fence"] == 1
+
+
+@pytest.mark.parametrize("back", [11.6, 11.8, 12.0])
+def test_a_step_stays_due_when_its_repair_is_admitted_again_while_a_worker_looks_into_it(back):
+    history = played(
+        DIE,
+        Fault("kill_worker", cue="acting"),
+        Fault("pause_policy", cue="acting", lasts=back + 0.5),
+        Fault("stall_worker", cue="measured", nth=2, lasts=1),
+        control_plane=True,
+        direct=True,
+    )
+    assert endings(history) == [("Succeeded", "Replaced")]
+
+
+def test_a_node_that_reports_again_without_its_member_is_not_healed():
+    faults = (SICKEN, Fault("heal", at=1, cue="acted", nth=2, on=1))
+    history = played(
+        *faults, plain=True, control_plane=True, ladder=("Replace",), provider="idles", outlives_member=True
+    )
+    assert endings(history) == [("Failed", "NoActionLeft")]
+
+
+def test_a_repair_ends_with_its_cluster():
+    history = played(DIE, Fault("duds"), Fault("delete_cluster", at=4))
+    assert endings(history) == [("Cancelled", "ClusterGone")]
+
+
+def test_a_moved_control_plane_is_not_taken_for_one_that_never_came_up():
+    """`clusterctl move` empties every status, so the number of Machines is the only witness."""
+    machines = [Machine(name=name, uid=name, control_plane=True) for name in ("a", "b", "c")]
+    moved = Situation(
+        now=0,
+        request=RemediationSpec(policy="first", machine=MachineRef(name="a", uid="a")),
+        action=DELETE,
+        machine=machines[0],
+        node=None,
+        cluster=ClusterInfo(name="prod", uid="prod", initialised=False),
+        policies={},
+        owners=[Owner(name="owner", uid="owner", kind="KubeadmControlPlane", runs_control_plane=True)],
+        others=[Peer(machine, None) for machine in machines[1:]],
+    )
+    assert gates.first_hold(gates.answers(moved)).name == "LastControlPlaneMachine"
+    assert not gates.first_hold(gates.answers(replace(moved, others=[])))
+
+
+def test_a_remediator_is_not_polled_while_its_cluster_hangs(monkeypatch):
+    polls, run = [], steps.run
+    monkeypatch.setattr(steps, "run", lambda context, *args: polls.append(context.stopwatch()) or run(context, *args))
+    played(DIE, Fault("hang_workload", at=3, lasts=60), ladder=("Template", "Delete"), provider="idles")
+    assert [at for at in polls if at > 63]
+    assert not [at for at in polls if 13 + journal.POLL_S < at < 63]
