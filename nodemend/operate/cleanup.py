@@ -33,6 +33,7 @@ _NODE_MARKS = {nodes.CORDONED: "cordon", nodes.TAINTED: "out-of-service taint"}
 
 
 class Leftover(NamedTuple):
+    uid: str
     on: str
     what: list[str]
     remove: Callable[[], object]
@@ -153,15 +154,15 @@ class Search:
             if repair.status.cluster and StepName.CREATE_REMEDIATOR in plan.to_restore(repair.status):
                 place = f"the remediator of {repair.namespace}/{repair.name}"
                 places[place] = (partial(self._remediators, repair), repair.status.cluster in current)
-        found: list[Leftover] = []
+        found: dict[str, Leftover] = {}  # policies of several namespaces may reach one cluster
         for place, (look, required) in places.items():
             if place in self.failures | self.doubts:
                 continue
             try:
-                found += [item for item in look() if item.what]
+                found |= {item.uid: item for item in look() if item.what}
             except ClusterError as error:
                 (self.failures if required else self.doubts)[place] = f"cannot check {place}: {error}"
-        return found
+        return list(found.values())
 
     def _listed(self, source: Source) -> list[Json]:
         resource = self._context.connections.resource(self._kube, source.kind)
@@ -177,7 +178,7 @@ class Search:
                 held = HOLD_UNTIL in annotations(raw)
                 what = [*kinds, *["pre-terminate hook"] * machine.our_hook, *[HOLD_UNTIL] * held]
                 remove = partial(_clean_machine, self._kube, machine, kinds, held)
-                yield Leftover(f"Machine {machine.namespace}/{machine.name}", what, remove)
+                yield Leftover(machine.uid, f"Machine {machine.namespace}/{machine.name}", what, remove)
 
     def _conditions(self, machine: Machine) -> list[str]:
         # Under v1beta1 the server does not record who wrote which entry, so the policies must tell.
@@ -202,7 +203,7 @@ class Search:
             ):
                 owner = capi.read_owner(raw)
                 remove = partial(capi.set_mark, self._kube, owner, None)
-                yield Leftover(f"{owner.kind} {owner.namespace}/{owner.name}", [capi.IN_PROGRESS], remove)
+                yield Leftover(owner.uid, f"{owner.kind} {owner.namespace}/{owner.name}", [capi.IN_PROGRESS], remove)
 
     def _nodes(self, ref: ClusterRef | None) -> Iterator[Leftover]:
         kube = self._context.connections.workload(ref) if ref else self._kube
@@ -211,13 +212,14 @@ class Search:
             kinds, held = _signed(node, HEALTH, HOLD), HOLD_UNTIL in notes
             what = [*kinds, *(name for mark, name in _NODE_MARKS.items() if mark in notes), *[HOLD_UNTIL] * held]
             on = f"Node {node.name}" + (f" of {ref}" if ref else "")
-            yield Leftover(on, what, partial(_clean_node, kube, node, kinds, held))
+            yield Leftover(node.uid, on, what, partial(_clean_node, kube, node, kinds, held))
 
     def _remediators(self, repair: Remediation) -> Iterator[Leftover]:
         for step in (step for step in repair.status.steps if step.template):
             target = actions.remediator(Job(self._context, repair, step, 0.0), step)
             if (raw := target.find()) and not objects.deleting(raw):
-                yield Leftover(f"{target.kind} {target.namespace}/{target.name}", ["the whole object"], target.remove)
+                on = f"{target.kind} {target.namespace}/{target.name}"
+                yield Leftover(raw["metadata"]["uid"], on, ["the whole object"], target.remove)
 
 
 def _signed(host: Host, *kinds: str) -> list[str]:
