@@ -55,5 +55,5 @@ def explain(session: Session, name: str, policy: str | None, output: Output) -> 
 
 
 def _concerns(repair: Remediation, name_or_uid: str) -> bool:
-    machines = filter(None, (repair.spec.subject, repair.status.replacement))
-    return any(name_or_uid in (machine.name, machine.uid) for machine in machines)
+    old, new = repair.spec.subject, repair.status.replacement
+    return name_or_uid in (old.name, old.uid, *((new.name, new.uid) if new else ()))

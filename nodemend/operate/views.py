@@ -104,9 +104,9 @@ def _repair(repair: Json, now: float) -> list[Text]:
     lines += gates(repair["gates"], "Gates" if waiting else "Gates, as last recorded")
     lines += members(repair["members"], "etcd members" if waiting else "etcd members, as last measured")
     return lines + section(
-        "Steps", ([relative(s["updatedAt"], now), s["name"], s["state"], step_message(s)] for s in repair["steps"])
+        "Steps", ([relative(s["updatedAt"], now), s["name"], s["state"], _step_message(s)] for s in repair["steps"])
     )
 
 
-def step_message(step: Json) -> str:
-    return str(step["message"]) + f" (attempt {step['attempts']})" * (step["attempts"] > 1)
+def _step_message(step: Json) -> str:
+    return f"{step['message']} (attempt {step['attempts']})" if step["attempts"] > 1 else str(step["message"])
