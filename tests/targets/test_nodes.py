@@ -10,6 +10,7 @@ from tests.support import (
     await_hold,
     await_policy,
     await_repair,
+    edit_policy,
     policy,
     policy_status,
     request,
@@ -79,6 +80,11 @@ def test_of_two_ways_to_one_cluster_the_younger_is_invalid_and_stays_so(lab, ope
     site.replaced(first)
     stays(lambda: versions() == before, 11)  # an idle cluster is retired within 5 s, and might then come back
     assert [repair["spec"]["policy"] for repair in cluster.remediations()] == ["workers"]
+
+    # It is judged afresh when it changes, and by now one of the Nodes that both had seen is gone.
+    edit_policy(lab, cluster, "another", remediation={"maxRetry": 5})
+    wait_for("the change is seen", lambda: policy_status(lab, cluster, "another")["observedGeneration"] == 2, 60)
+    assert policy_status(lab, cluster, "another")["conditions"]["Valid"]["status"] == "False"
 
     lab.management.kube.call("DELETE", POLICIES.path(cluster.namespace, "workers"))
     await_policy(lab, cluster, "Valid", "Valid", "another", 60)
