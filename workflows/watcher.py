@@ -40,6 +40,8 @@ class Watcher:
         self._invalid: set[str] = set()
         self._samples: dict[ClusterRef, Node] = {}
         """One Node of each cluster of plain Nodes. Two ways that lead to the same Node lead to the same cluster."""
+        self._twins: dict[ClusterRef, set[ClusterRef]] = {}
+        """What the samples have shown, which still holds when those Nodes are replaced."""
         self._strays: dict[tuple[TargetName, str, str], None] = {}
         self._leading = self._ready = False
         self.management = Management(edge, settings, namespace, self._changed, self._stir_all)
@@ -167,11 +169,11 @@ class Watcher:
         if TARGETS[ref.target].machines:
             others = self._by_home.get((ref.target, (ref.namespace, ref.name)), [])
         else:
-            sample = self._samples.get(ref)
-            alike = (cluster for cluster in self.clusters.values() if cluster.ref.target == ref.target)
-            others = [
-                c for c in alike if sample and (node := c.view.nodes.get("", sample.name)) and node.uid == sample.uid
-            ]
+            sample, twins = self._samples.get(ref), self._twins.setdefault(ref, set())
+            alike = [cluster for cluster in self.clusters.values() if cluster.ref.target == ref.target]
+            found = ((c.ref, c.view.nodes.get("", sample.name)) for c in alike if sample)
+            twins.update(other for other, node in found if node and sample and node.uid == sample.uid)
+            others = [cluster for cluster in alike if cluster.ref in twins]
         rivals = [c.policy for other in others if other.ref != ref for c in other.judge.policies.values()]
         older = [rival for rival in rivals if _seniority(rival) < _seniority(policy)]
         if not older:
@@ -297,6 +299,7 @@ class Watcher:
             self._strays[ref.target, machine.namespace, machine.name] = None
         if not any(p.cluster == ref for p in management.policies.items.values()):
             self._samples.pop(ref, None)
+            self._twins.pop(ref, None)
         self._find_clashes()
         if note := management.notes.get(management.namespace, cluster.repairs.slots.name):
             path = CONFIG_MAPS.path(note.namespace, note.name)
