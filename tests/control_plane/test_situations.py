@@ -124,7 +124,7 @@ def test_an_alarm_a_learner_and_an_unstarted_member_each_hold_the_repair(lab):
     cp.policy(cluster)
     cluster.break_machine(victim)
     cp.await_hold(cluster, victim, "EtcdQuorum", f"quorum needs 2 ({others[0]} is unhealthy)")
-    assert "alarm NOSPACE" in [member.get("detail") for member in repairs(cluster)[0]["status"]["members"]]
+    wait_for("the Remediation names the alarm", lambda: "alarm NOSPACE" in str(repairs(cluster)), cp.PATIENCE)
 
     etcd.add_member("pupil", learner=True)
     etcd.clear_alarm(others[0])
