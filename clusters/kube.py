@@ -54,6 +54,9 @@ REMEDIATIONS = Resource(API_VERSION, "remediations")
 
 
 class Kube:
+    manager = FIELD_MANAGER
+    """The name under which the server records who wrote each field."""
+
     def __init__(self, configuration: Configuration, tls: ssl.SSLContext | None = None) -> None:
         configuration.connection_pool_maxsize = CONNECTIONS
         self.configuration, self.host, self._tls = configuration, configuration.host.rstrip("/"), tls
@@ -116,13 +119,13 @@ class Kube:
         return [item for page in self.pages(path, query, REQUEST_S) for item in page["items"] or ()]
 
     def create(self, path: str, body: Json) -> Json:
-        return self.call("POST", path, body, {"fieldManager": FIELD_MANAGER})
+        return self.call("POST", path, body, {"fieldManager": self.manager})
 
     def replace(self, path: str, body: Json, timeout: float = REQUEST_S) -> Json:
-        return self.call("PUT", path, body, {"fieldManager": FIELD_MANAGER}, timeout=timeout)
+        return self.call("PUT", path, body, {"fieldManager": self.manager}, timeout=timeout)
 
     def patch(self, path: str, body: Json | list[Json], form: PatchForm = "merge") -> Json:
-        return self.call("PATCH", path, body, {"fieldManager": FIELD_MANAGER}, form=form)
+        return self.call("PATCH", path, body, {"fieldManager": self.manager}, form=form)
 
     def delete(self, path: str, uid: str, version: str = "") -> None:
         """Delete exactly that object. One that is already gone is no error."""

@@ -53,6 +53,7 @@ class ApiServer:
         scope.callback(self._closed.set)
         self.kubeconfig = scope.write(f"{name}.kubeconfig", self.kubeconfig_text())
         self.kube = kubeconfig.from_secret(self.kubeconfig.read_bytes())
+        self.kube.manager = "lab"  # or nodemend would take the lab's conditions for its own
         self.start()
 
     def start(self) -> None:

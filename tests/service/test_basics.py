@@ -50,6 +50,7 @@ def test_run_starts_a_private_redis_and_every_kind_of_rule_fails_a_machine(lab):
     policy(cluster, startup="2s", checks={"unhealthyMachineConditions": rules}, mode="Observe")
     argv = [sys.executable, "-P", "-m", "nodemend", "run", "--kubeconfig", lab.management.kubeconfig]
     service = lab.spawn("private", [*argv, "--listen", f"127.0.0.1:{lab.scope.port()}"])
+    lab.services.append(service)
     await_verdict(cluster, [lost, sick, good])
     cluster.delete_node(lost)
     cluster.set_condition(sick, "DiskHealthy", "False")
