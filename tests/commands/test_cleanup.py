@@ -114,7 +114,9 @@ def test_cleanup_refuses_past_an_irreversible_step_and_owns_up_to_what_it_cannot
     lab.workload.add_namespace(plain.namespace)
     templates = lab.workload.install_kind("example.com/v1", "RebootTemplate")
     template = {"apiVersion": "example.com/v1", "kind": "RebootTemplate"}
-    lab.workload.kube.create(templates.path(plain.namespace), template | {"metadata": {"name": "t"}, "spec": {}})
+    lab.workload.kube.create(
+        templates.path(plain.namespace), template | {"metadata": {"name": "t"}, "spec": {"template": {}}}
+    )
     policy(cluster)
     policy(
         plain, pool="metal", actions=[{"type": "Template", "templateRef": template | {"name": "t"}, "timeout": "1s"}]

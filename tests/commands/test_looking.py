@@ -111,7 +111,9 @@ def test_watch_prints_changes_and_outlives_an_outage(lab):
     words = f"nodemend approve -n {cluster.namespace} --kubeconfig {lab.management.kubeconfig} {victim[:2]}"
     assert run(_NODEMEND_COMPLETE="complete_bash", COMP_WORDS=words, COMP_CWORD="6").split() == [victim]
 
-    command = [sys.executable, "-m", "nodemend", "status", "-w", *where]
+    # A test run that a shell started in the background would pass its deafness to Ctrl-C on.
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import nodemend.__main__"
+    command = [sys.executable, "-c", script, "status", "-w", *where]
     with subprocess.Popen(command, env=os.environ | terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as live:
         try:
             assert b"POLICY" in live.stdout.readline()
