@@ -39,13 +39,14 @@ def equip(context: Context, store: Store) -> Workbench:
     """Called once, before the worker starts."""
     global _bench
     _bench = Workbench(context, Probes(context), store, context.stopwatch())
-    app.events.Dispatcher = _unbuffered  # type: ignore[assignment]
+    app.events.Dispatcher = _unbuffered  # type: ignore[assignment, misc]
     return _bench
 
 
 def _unbuffered(*args: Any, **options: Any) -> EventDispatcher:
     """Celery's buffer drops what a thread adds while it is being sent, and Flower then shows the task as running."""
-    return EventDispatcher(*args, **options | {"app": app, "buffer_group": None})
+    options.update(app=app, buffer_group=None)
+    return EventDispatcher(*args, **options)
 
 
 def _define(name: str, body: Callable[..., str], *, routine: bool) -> None:
