@@ -3,7 +3,7 @@
 from machines import plan
 from machines.case import Case, Decision, Ending, finish
 from machines.lifecycle import UNHEALTHY, State
-from machines.remediation import RemediationStatus, Replacement, StepName
+from machines.remediation import EXHAUSTED, RemediationStatus, Replacement, StepName
 from machines.snapshots import Machine
 from machines.values import NEVER, moment, seconds, span
 
@@ -28,7 +28,7 @@ def follow(case: Case) -> Decision:
     deadline = max(status.rung_deadline.timestamp(), case.frost.ends(case.grace))
     late, patience = case.now >= deadline, span(seconds(status.action.timeout))
 
-    if machine and machine.deleting:
+    if machine and (machine.deleting or status.done(StepName.DELETE)):  # our watch may lag behind the journal
         doing = ("DeletionStuck", f"still deleting after {patience}") if late else ("Deleting", "being deleted")
         return _waiting(status, doing[0], f"{machine.name} is {doing[1]}", NEVER if late else deadline)
     fencing = status.next == StepName.FENCE and not late  # the old Node must go, however quick its replacement was
@@ -88,10 +88,15 @@ def _timed(case: Case, status: RemediationStatus) -> RemediationStatus:
 
 
 def seeks_replacement(status: RemediationStatus) -> bool:
-    # A provider whose answer was lost may be the very reason why the machine is gone.
-    unanswered = status.reason == GONE and status.in_doubt
-    following = (status.reason == TIMED_OUT or unanswered) if status.finished else status.committed or status.in_doubt
+    following = _may_yet_work(status) if status.finished else status.committed or status.in_doubt
     return bool(following and status.baseline and status.action and status.action.replaces and not status.replacement)
+
+
+def _may_yet_work(status: RemediationStatus) -> bool:
+    """It has ended, but a provider that was slow, or whose answer was lost, may still bring a replacement."""
+    if status.reason == EXHAUSTED:
+        return status.but(rung=status.rung - 1).delivered
+    return status.reason == TIMED_OUT or (status.reason == GONE and status.in_doubt is not None)
 
 
 def _claimed(case: Case, status: RemediationStatus) -> RemediationStatus:

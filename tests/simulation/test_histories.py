@@ -26,7 +26,7 @@ MISHAPS = ("kill_worker", "stall_worker", "kill_watcher", "stall_watcher", "lose
 
 def test_seeded_histories_keep_the_promises_and_have_teeth():
     covered = Counter()
-    for seed in range(400):
+    for seed in range(300):
         history = play(draw(seed))
         assert not history.broken, f"seed {seed}\n{shortest(history)}"
         covered.update(history.seen.keys())

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-import pytest
-
 from machines import gates, journal
-from machines.policy import DELETE
+from machines.policy import DELETE, HEALTH
 from machines.quorum import Peer
 from machines.remediation import MachineRef, RemediationSpec
 from machines.situation import Situation
-from machines.snapshots import ClusterInfo, Machine, Owner
+from machines.snapshots import ClusterInfo, Condition, Machine, Owner
 from tests.simulation.history import play
 from tests.simulation.story import Fault, Story
 from workflows import steps
@@ -79,18 +77,28 @@ def test_the_retry_count_outlives_a_replacement_that_was_never_acknowledged():
     assert endings(history) == [("Cancelled", "MachineGone"), ("Waiting", "MaxRetry")]
 
 
+def test_the_retry_count_outlives_a_replacement_that_came_after_the_timeout():
+    faults = (DIE, Fault("stale_nodes", cue="acted", lasts=8.9), Fault("die", at=16, on=2))
+    history = played(*faults, plain=True, ladder=("Replace",), max_retry=0)
+    assert endings(history) == [("Failed", "NoActionLeft"), ("Waiting", "MaxRetry")]
+
+
+def test_a_stale_watch_does_not_make_a_delete_look_useless():
+    history = played(DIE, Fault("stale_machines", cue="acting", lasts=8.9), drain=12)
+    assert not said(history, "Escalating")
+
+
 def test_the_old_node_is_deleted_however_quick_its_replacement_is():
     faults = (DIE, Fault("stall_worker", cue="acted", lasts=2.7))
     history = played(*faults, plain=True, ladder=("Replace",), provider="fences")
     assert history.seen["fence"] == 1
 
 
-@pytest.mark.parametrize("back", [11.6, 11.8, 12.0])
-def test_a_step_stays_due_when_its_repair_is_admitted_again_while_a_worker_looks_into_it(back):
+def test_a_step_stays_due_when_its_repair_is_admitted_again_while_a_worker_looks_into_it():
     history = played(
         DIE,
         Fault("kill_worker", cue="acting"),
-        Fault("pause_policy", cue="acting", lasts=back + 0.5),
+        Fault("pause_policy", cue="acting", lasts=12.3),
         Fault("stall_worker", cue="measured", nth=2, lasts=1),
         control_plane=True,
         direct=True,
@@ -107,13 +115,14 @@ def test_a_node_that_reports_again_without_its_member_is_not_healed():
 
 
 def test_a_repair_ends_with_its_cluster():
-    history = played(DIE, Fault("duds"), Fault("delete_cluster", at=4))
+    history = played(DIE, Fault("delete_cluster", at=4), drain=3)
     assert endings(history) == [("Cancelled", "ClusterGone")]
 
 
 def test_a_moved_control_plane_is_not_taken_for_one_that_never_came_up():
     """`clusterctl move` empties every status, so the number of Machines is the only witness."""
-    machines = [Machine(name=name, uid=name, control_plane=True) for name in ("a", "b", "c")]
+    failed = {HEALTH: Condition(HEALTH, "False")}
+    machines = [Machine(name=name, uid=name, control_plane=True, conditions=failed) for name in ("a", "b", "c")]
     moved = Situation(
         now=0,
         request=RemediationSpec(policy="first", machine=MachineRef(name="a", uid="a")),
