@@ -15,7 +15,11 @@ from tests.support import edit_policy, stays, steps
 
 
 @pytest.mark.parametrize(
-    ("action", "request_steps"), [("Delete", ["mark_control_plane", "delete_machine"]), ("Owner", ["hand_over"])]
+    ("action", "request_steps"),
+    [
+        ("Delete", ["mark_control_plane", "delete_machine"]),
+        pytest.param("Owner", ["hand_over"], marks=pytest.mark.slow),
+    ],
 )
 def test_our_hook_lets_the_member_go_only_on_a_fresh_measurement(lab, action, request_steps):
     wire = Tripwire(lab)

@@ -12,7 +12,11 @@ from tests.support import await_repair, edit_policy
 
 @pytest.mark.parametrize(
     ("step", "action", "hook"),
-    [("remove_member", "Delete", False), ("delete_machine", "Delete", True), ("hand_over", "Owner", True)],
+    [
+        ("remove_member", "Delete", False),
+        pytest.param("delete_machine", "Delete", True, marks=pytest.mark.slow),
+        pytest.param("hand_over", "Owner", True, marks=pytest.mark.slow),
+    ],
 )
 def test_a_pause_a_dying_member_and_a_recovery_each_stop_the_first_irreversible_step(lab, step, action, hook):
     wire, point = Tripwire(lab), f"claimed-{step}"
