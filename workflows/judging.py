@@ -121,6 +121,7 @@ class Judge:
         for name in [name for name, verdict in tracked.verdicts.items() if verdict.coverage not in covering]:
             self._release(uid, tracked.verdicts.pop(name))
             self._save(uid, tracked, now)
+        tracked.covered |= bool(covering)
         rival = next((f"{r.kind} {r.name}" for r in self.view.rivals if r.selects(machine)), "")
         holder, stored = self.view.holder(machine), self.stored.pop(uid, None)
         for coverage in covering:
@@ -209,12 +210,16 @@ class Judge:
         if not (tracked and holder) or uid in self._uncertain or not all(v.finding for v in tracked.verdicts.values()):
             outbox.cancel(key)
             return False
+        if not (self.policies or tracked.covered):  # its conditions may be those of another way to the same cluster
+            outbox.cancel(key)
+            return False
         changes = verdicts.changes(
             holder.conditions, self._wanted(tracked), (*tracked.machine.mirrored, *tracked.mirrored), now
         )
         if tracked.machine.deleting:
             changes = {kind: new for kind, new in changes.items() if kind == HOLD and new is None}
         if not changes:
+            tracked.covered = bool(tracked.verdicts)
             tracked.mirrored = _surfaced(tracked)
             outbox.cancel(key)
             return False
@@ -228,6 +233,8 @@ class Judge:
             return view.target.write_conditions(kube, holder, changes)
 
         def written(result: Snapshot) -> None:
+            if changes.get(HEALTH, True) is None:
+                tracked.covered = bool(tracked.verdicts)
             if failing and due <= now:
                 metrics.DETECTION_LAG.observe(view.edge.now() - due)
             source = None if view.target.verdict_on_node else view.target.machines

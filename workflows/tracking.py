@@ -99,6 +99,8 @@ class Tracked:
     node_gone: bool = False
     mirrored: tuple[str, ...] = ()
     hold: Answer | None = None
+    covered: bool = False
+    """A policy has selected it, and what that wrote has not been taken back yet."""
 
 
 def worst(verdicts: list[Verdict]) -> Verdict | None:
