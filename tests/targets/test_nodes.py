@@ -75,9 +75,10 @@ def test_of_two_ways_to_one_cluster_the_younger_is_invalid_and_stays_so(lab, ope
         younger = lab.management.kube.get(POLICIES.path(cluster.namespace, "another"))
         return [item["metadata"]["resourceVersion"] for item in (younger, cluster.node(names[-1]))]
 
-    before = versions()
     cluster.break_machine(first)
     site.replaced(first)
+    site.watch(names[1:])
+    before = versions()
     stays(lambda: versions() == before, 11)  # an idle cluster is retired within 5 s, and might then come back
     assert [repair["spec"]["policy"] for repair in cluster.remediations()] == ["workers"]
 
