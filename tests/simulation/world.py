@@ -303,7 +303,9 @@ class World:
             if mark:
                 self.store.edit(self._owners, "owner", {"metadata": {"annotations": {MARK: None}}})
             host = self.add_host(annotations=mark and {f"controlplane.{CAPI}/remediation-for": mark})
-            host.predecessor = self._vacancies[0] if len(self._vacancies) == 1 and not busy else None
+            # A machine that was made in the meantime may count as the replacement just as well.
+            if len(self._vacancies) == 1 and not busy and self.everyone[-2].born <= self._vacancies[0].born:
+                host.predecessor = self._vacancies[0]
             if len(self.hosts) == self.size and not busy:
                 self._vacancies = []
 
