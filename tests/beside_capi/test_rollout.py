@@ -34,7 +34,10 @@ def test_a_mirrored_condition_pauses_a_rollout_until_it_clears(fleet):
 
     def joined(*besides):
         found = (name for name, m in list(fleet.machines.items()) if "nodeRef" in m.get("status", {}))
-        return next((name for name in found if name not in besides), None)
+        name = next((name for name in found if name not in besides), None)
+        for pressure in ("MemoryPressure", "DiskPressure", "PIDPressure") if name else ():
+            fleet.report(name, "False", pressure)  # Cluster API takes no Node for healthy without them
+        return name
 
     old = rig.until("the first Machine joins", joined, 120)
     fleet.report(old, "False", KIND)
