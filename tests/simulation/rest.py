@@ -26,11 +26,11 @@ def _unrest(oracle, world, store):
             verdict, hold = (condition(raw, kind) for kind in ("HealthCheckSucceeded", "ExternallyRemediated"))
             if excuse not in ("mode", "frozen", "too many") and not (verdict.get("status") == "False" and hold):
                 yield "no reason given", host.name
-        elif not oracle.overtaken:
+        elif not (oracle.overtaken or any(_stands_still(oracle, r) for r in repairs.values())):
             yield from _marks(store, host, raw)
     for name, raw in repairs.items():
         status, host = raw.get("status", {}), oracle.host(raw["spec"]["machine"]["uid"])
-        if host.uid in stuck:
+        if host.uid in stuck or _stands_still(oracle, raw):
             continue
         if phase(raw) in (None, "Running") or status.get("next"):
             yield "unfinished", name
@@ -49,6 +49,12 @@ def _unrest(oracle, world, store):
     for owner in store["kubeadmcontrolplanes"].values():
         if MARK in notes(owner) and not stuck and len(world.hosts) >= world.story.size and not oracle.overtaken:
             yield "mark left", notes(owner)[MARK]
+
+
+def _stands_still(oracle, repair):
+    """A rung does not time out in a freeze, so it keeps its slot for as long as that lasts."""
+    host, now = oracle.host(repair["spec"]["machine"]["uid"]), oracle.clock.now
+    return phase(repair) == "Running" and repair["status"].get("rungDeadline") and oracle.frozen(host, (now, now))
 
 
 def _well(oracle, host):
@@ -88,7 +94,7 @@ def _excuse(oracle, host):
     going = [h for h in others if not story.plain and deleting(oracle.store["machines"][h.name])]
     if not {story.mode, story.second_mode} & {"Approve", "Automatic"}:
         return "mode"
-    if oracle.frozen(host, (now, now)):
+    if oracle.frozen(host, (now, now)) or any(_stands_still(oracle, r) for r in oracle.store["remediations"].values()):
         return "frozen"
     if 1 + sum(not _well(oracle, h) or h in going for h in others) > limit(story.max_unhealthy, len(world.hosts)):
         return "too many"
