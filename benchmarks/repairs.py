@@ -75,7 +75,7 @@ class Provider(ThreadingHTTPServer):
 
 
 def workers(count=300):
-    """From lifting a pause on 300 Failed machines to the end of the last provider call, each of which takes a second."""
+    """From lifting a pause on 300 Failed machines to the end of the last provider call. Each takes a second."""
     taken = {}
     with Lab() as lab, Provider(("127.0.0.1", 0), Provider.Handler) as provider:
         threading.Thread(target=provider.serve_forever, daemon=True).start()

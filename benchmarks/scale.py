@@ -97,7 +97,7 @@ class Fleet:
         }
 
     def cpu_per_event_ms(self, watcher, names, count=1500):
-        """Each event changes a Node's condition, so its machine is judged again. What the watcher uses anyway is taken off."""
+        """Each event changes a Node's condition, so its machine is judged again. Idle use is taken off."""
         idle = share_of_a_core(watcher, 10)
         used, began = cpu_seconds(watcher), time.monotonic()
         for number, name in enumerate(random.choices(names, k=count)):

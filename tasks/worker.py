@@ -32,7 +32,7 @@ class SplitPool(BasePool):
         self._steps = ThreadPoolExecutor(limit, "step")
         self._probes = ThreadPoolExecutor(_PROBE_THREADS, "probe")
 
-    def on_apply(self, target: Any, args: Any, kwargs: Any, **hooks: Any) -> Any:  # type: ignore[override]
+    def on_apply(self, target: Any, args: Any, kwargs: Any, **hooks: Any) -> Any:
         executor = self._probes if args[0].startswith(f"{PREFIX}probe_") else self._steps
         return executor.submit(apply_target, target, args, kwargs, hooks["callback"], hooks["accept_callback"])
 
