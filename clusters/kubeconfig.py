@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from kubernetes import config
 from kubernetes.client import Configuration
+from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError
 
 from clusters.errors import ClusterError
@@ -23,7 +24,7 @@ def from_file(path: str | None = None, context: str | None = None) -> Kube:
     configuration, source = Configuration(), _source(path, context)
     try:
         if source:
-            config.load_kube_config(source, context, configuration, persist_config=False)
+            _loader(source, context).load_and_set(configuration)
         else:
             config.load_incluster_config(configuration)
     except yaml.YAMLError:  # its text quotes the file
@@ -41,8 +42,14 @@ def default_namespace(path: str | None = None, context: str | None = None) -> st
     """The namespace that kubectl would use. Call it after `from_file` has accepted the same arguments."""
     if not (source := _source(path, context)):
         return _POD_NAMESPACE.read_text().strip()
-    chosen = config.kube_config._get_kube_config_loader(filename=source, active_context=context).current_context
-    return str(chosen["context"].get("namespace") or "default")
+    return str(_loader(source, context).current_context["context"].get("namespace") or "default")
+
+
+def _loader(source: str, context: str | None) -> KubeConfigLoader:
+    files = KubeConfigMerger(source)
+    # Of several files kubectl takes the first that names a current context. The library would take the last.
+    named = (file.get("current-context") for file in files.config_files.values())
+    return KubeConfigLoader(files.config, context or next(filter(None, named), None), config_base_path=None)
 
 
 def _source(path: str | None, context: str | None) -> str | None:

@@ -65,6 +65,8 @@ class Repairs:
                 self._touch(repair.status.replacement.uid)
         if new and not new.status.phase and not old:
             self._not_before[uid] = now + LEEWAY_S
+        elif old and new and new.status.phase and not old.status.phase:
+            self._not_before.pop(uid, None)
         elif old and new and (old.status.phase, new.status.phase) == ("Running", "Waiting"):
             self._not_before[uid] = now + _COOL_DOWN_S
         if old and old.status.control_plane and not (new and new.status.phase == old.status.phase):
