@@ -4,6 +4,8 @@ import logging
 import sys
 
 import structlog
+from kombu.exceptions import KombuError
+from redis import RedisError
 
 
 def configure(level: str, form: str) -> None:
@@ -33,6 +35,7 @@ def configure(level: str, form: str) -> None:
 
 def _without_needless_traceback(record: logging.LogRecord) -> bool:
     """Celery attaches one to every lost connection, which is no fault of ours and mends itself."""
-    if record.levelno < logging.ERROR and record.exc_info:
-        record.msg, record.args, record.exc_info = f"{record.getMessage()} ({record.exc_info[1]})", (), None
+    error = record.exc_info[1] if record.exc_info else None
+    if error and (record.levelno < logging.ERROR or isinstance(error, RedisError | KombuError | OSError)):
+        record.msg, record.args, record.exc_info = f"{record.getMessage()} ({error})", (), None
     return True

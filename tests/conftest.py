@@ -29,4 +29,4 @@ def used(lab):
     for name, log in logs:
         print(f"--- {name}\n{log[-6000:]}")
     print("--- the lab's owners:", stuck)
-    assert not [name for name, log in logs if "Traceback" in log]
+    assert not [line for _, log in logs for line in log.splitlines() if "Traceback" in line]

@@ -3,7 +3,7 @@
 import time
 
 from clusters.kube import POLICIES, REMEDIATIONS
-from machines.policy import HEALTH, HOLD
+from machines.policy import HEALTH, HOLD, PolicyStatus
 from nodemend.lab import wait_for
 
 
@@ -76,9 +76,9 @@ def edit_policy(lab, cluster, name="workers", **spec):
 
 
 def policy_status(lab, cluster, name="workers"):
-    """With its conditions keyed by type."""
-    status = lab.management.kube.get(POLICIES.path(cluster.namespace, name)).get("status", {})
-    return status | {"conditions": {c["type"]: c for c in status.get("conditions", ())}}
+    """With its conditions keyed by type. Until it is first written, its figures are 0."""
+    status = PolicyStatus().wire() | lab.management.kube.get(POLICIES.path(cluster.namespace, name)).get("status", {})
+    return status | {"conditions": {c["type"]: c for c in status["conditions"]}}
 
 
 def await_policy(lab, cluster, kind, reason, name="workers", seconds=40):

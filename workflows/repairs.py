@@ -133,9 +133,9 @@ class Repairs:
             return Decision(repair.status, wake=not_before)
         if case.situation and repair.spec.machine and not case.finding and not self._view.freezer.blind:
             return Decision(repair.status, wants_slot=repair.status.needs_slot)  # its Node is being looked for
-        # An earlier Remediation must have taken its marks back before this one makes the same.
+        # An earlier Remediation must have ended, and taken its marks back, before this one makes the same.
         case.deferred |= any(
-            other.uid != repair.uid and (other.status.next or other.status.needs_slot)
+            other.uid != repair.uid and (other.status.next or not other.status.finished)
             for other in self.book.of_machine[uid]
         )
         decision = admission.decide(case)
@@ -152,7 +152,8 @@ class Repairs:
         self.slots.want(repair.uid, self._slot(case) if decision.wants_slot else None)
         kube, again = self._view.edge.connections.management, partial(self._touch, repair.spec.subject.uid)
         if decision.status != repair.status:
-            urgent = repair.status.needs_slot or decision.status.needs_slot
+            in_the_way = len(self.book.unfinished(repair.spec.subject.uid)) > 1
+            urgent = repair.status.needs_slot or decision.status.needs_slot or in_the_way
             status = decision.status.but(cluster=self._view.ref)
             job = partial(ours.write_journal, kube, repair, status)
             management.outbox.want(

@@ -11,7 +11,6 @@ from clusters.kube import NODES, POLICIES, REMEDIATIONS, SECRETS
 from machines.policy import HEALTH, PolicySpec
 from nodemend.lab import wait_for
 from tests.support import (
-    await_hold,
     await_policy,
     await_repair,
     await_verdict,
@@ -139,7 +138,7 @@ def test_a_new_machine_with_an_old_name_inherits_nothing(lab):
     policy(cluster)
     lab.service("run")
     cluster.break_machine(name)
-    await_hold(cluster, name, "NoOwner")
+    await_repair(cluster, name, reason="NoOwner")
     cluster.delete(name)
     wait_for("it is gone", lambda: cluster.machine(name) is None and cluster.node(name) is None)
     cluster.start_host(cluster.hosts[name], joins=True)
