@@ -36,7 +36,16 @@ def await_hold(cluster, name, reason, seconds=40):
         found = cluster.condition(name, HOLD)
         return found.get("reason") == reason and found["message"]
 
-    return wait_for(f"{name} is held with {reason}", held, seconds)
+    def on_record():
+        """The Remediation follows the condition after a moment, unless it is an ended one that holds the machine."""
+        statuses = [repair.get("status", {}) for repair in repairs(cluster, name)]
+        ended = statuses and all("finishedAt" in status for status in statuses) and reason in ("Paused", "MaxRetry")
+        passed = cluster.condition(name, HOLD).get("reason") != reason
+        return ended or passed or any(status.get("reason") == reason for status in statuses)
+
+    message = wait_for(f"{name} is held with {reason}", held, seconds)
+    wait_for(f"the Remediation of {name} says {reason}", on_record, seconds)
+    return message
 
 
 def repairs(cluster, machine=None):
