@@ -1,6 +1,7 @@
 """The way to each cluster. Each has connections of its own, so one that hangs holds up no other."""
 
 import base64
+import threading
 import time
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from clusters import credentials, kubeconfig, webhook
 from clusters.errors import ClusterError
 from clusters.etcd import Etcd
 from clusters.kube import SECRETS, Kind, Kube, Resource
-from machines.policy import ClusterRef, EtcdAccess
+from machines.policy import ClusterRef, EtcdAccess, SecretKey
 
 # Secrets are read again this often, and sooner after a failure. Watching them would need the right to list them all.
 RELOAD_S = 60.0
@@ -19,6 +20,8 @@ class _Loaded(NamedTuple):
     at: float
     text: bytes
     kube: Kube
+    patience: float
+    """How soon a failure has the Secret read again. It grows while that brings nothing new."""
 
 
 class Connections:
@@ -27,22 +30,36 @@ class Connections:
     def __init__(self, management: Kube) -> None:
         self.management = management
         self._loaded: dict[ClusterRef, _Loaded] = {}
+        # Many clusters that fail together must not flood the management API server.
+        self._reloads = threading.Semaphore(4)
         self._resolved: dict[tuple[str, Kind], tuple[float, Resource]] = {}
 
     def workload(self, cluster: ClusterRef, suspect: bool = False) -> Kube:
         if not cluster.secret:
             return self.management
-        now, known = time.monotonic(), self._loaded.get(cluster)
-        if known and now - known.at < (RELOAD_AFTER_FAILURE_S if suspect else RELOAD_S):
-            return known.kube
-        name, key = cluster.secret.name, cluster.secret.key
-        (text,) = self.secret(cluster.namespace, name, key)
-        try:
-            kube = known.kube if known and known.text == text else kubeconfig.from_secret(text)
-        except ClusterError as error:
-            raise ClusterError(f"cannot use key {key} of Secret {cluster.namespace}/{name}: {error}") from None
-        recent = {ref: entry for ref, entry in self._loaded.copy().items() if now - entry.at < 10 * RELOAD_S}
-        self._loaded = recent | {cluster: _Loaded(now, text, kube)}
+        if known := self._current(cluster, suspect):
+            return known
+        with self._reloads:
+            return self._current(cluster, suspect) or self._reload(cluster, cluster.secret, suspect)
+
+    def _current(self, cluster: ClusterRef, suspect: bool) -> Kube | None:
+        known = self._loaded.get(cluster)
+        return known.kube if known and time.monotonic() - known.at < (known.patience if suspect else RELOAD_S) else None
+
+    def _reload(self, cluster: ClusterRef, secret: SecretKey, suspect: bool) -> Kube:
+        (text,) = self.secret(cluster.namespace, secret.name, secret.key)
+        now, known, patience = time.monotonic(), self._loaded.get(cluster), RELOAD_AFTER_FAILURE_S
+        if known and known.text == text:
+            kube, patience = known.kube, min(2 * known.patience, RELOAD_S / 2) if suspect else patience
+        else:
+            try:
+                kube = kubeconfig.from_secret(text)
+            except ClusterError as error:
+                where = f"key {secret.key} of Secret {cluster.namespace}/{secret.name}"
+                raise ClusterError(f"cannot use {where}: {error}") from None
+        self._loaded[cluster] = _Loaded(now, text, kube, patience)
+        for ref in [ref for ref, entry in self._loaded.copy().items() if now - entry.at > 10 * RELOAD_S]:
+            self._loaded.pop(ref, None)
         return kube
 
     def secret(self, namespace: str, name: str, *keys: str) -> list[bytes]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import structlog
 
-from clusters.errors import ApiError, ClusterError, Unreachable
+from clusters.errors import ApiError, ClusterError
 from clusters.kube import Kube, Resource
 from clusters.target import Source
 from machines.snapshots import Snapshot
@@ -20,6 +20,7 @@ REDISCOVER_S = 60.0
 ABSENT_POLL_S = 10.0
 # An API server that is starting may deny a CRD for a moment. That must not look as if all its objects were gone.
 VANISH_S = 20.0
+_LONGEST_PAUSE_S = 10.0
 
 log = structlog.get_logger()
 
@@ -69,14 +70,19 @@ class Feed:
             self._listener(news)
 
     def _run(self) -> None:
-        failed = False
+        failed, pause = False, 0.0
         while not self._closed:
+            began = time.monotonic()
             try:
                 pause, failed = self._follow(self._connect(failed)), False
             except ClusterError as error:
                 self._deliver(Lost(error))
-                quick = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.code == 410)
-                pause, failed = max(0.5 if quick else 2.0, getattr(error, "retry_after", 0)), True
+                # Whoever sees the server return nudges us, so a long pause does not delay the thaw.
+                again = failed and self._served_at < began
+                pause, failed = (
+                    max(min(2 * pause, _LONGEST_PAUSE_S) if again else 0.5, getattr(error, "retry_after", 0)),
+                    True,
+                )
             except Exception as error:  # an answer that no API server gives
                 self._deliver(Lost(ClusterError(f"cannot read {self._source.kind.plural}: {type(error).__name__}")))
                 pause, failed = 5.0, True

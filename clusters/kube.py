@@ -1,6 +1,7 @@
 """One Kubernetes API server, spoken to in plain JSON. Every request has a deadline, and none is retried here."""
 
 import ssl
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
@@ -19,7 +20,9 @@ CONNECT_S = 3.0
 REQUEST_S = 10.0
 LIST_S = 60.0
 PAGE = 500
-CONNECTIONS = 48
+CONNECTIONS = 64
+# A server that answered this recently is only slow, and opening every connection anew would make it slower.
+_ALIVE_S = 2.0
 
 Query = Mapping[str, str | int]
 PatchForm = Literal["merge", "json", "strategic-merge"]
@@ -61,6 +64,7 @@ class Kube:
         configuration.connection_pool_maxsize = CONNECTIONS
         self.configuration, self.host, self._tls = configuration, configuration.host.rstrip("/"), tls
         self._pool = RESTClientObject(configuration).pool_manager
+        self._answered_at = 0.0
         if tls:
             self._pool.connection_pool_kw["ssl_context"] = tls
 
@@ -187,6 +191,7 @@ class Kube:
             redirect=False,
             preload_content=preload,
         )
+        self._answered_at = time.monotonic()
         if reply.status >= 300:
             wait = reply.headers.get("Retry-After", "")
             raise ApiError(reply.status, _status(reply.data), float(wait) if wait.isdecimal() else 0)
@@ -197,7 +202,8 @@ class Kube:
         try:
             yield
         except urllib3.exceptions.HTTPError as error:
-            self._pool.clear()  # the idle connections have probably gone the same way
+            if time.monotonic() - self._answered_at > _ALIVE_S:
+                self._pool.clear()  # the idle connections have probably gone the same way
             raise Unreachable(f"cannot reach the API server at {self.host}: {_cause(error)}") from error
 
 

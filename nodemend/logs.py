@@ -30,6 +30,7 @@ def configure(level: str, form: str) -> None:
     handler.addFilter(_without_needless_traceback)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # it warns of every spare connection that it closes
     logging.captureWarnings(True)
 
 

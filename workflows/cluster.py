@@ -115,8 +115,8 @@ class Cluster:
     def probed(self, result: ProbeResult) -> None:
         if result.survey:
             self.repairs.take_survey(result)
-        elif self.view.link:
-            self.view.link.take(result)
+        else:
+            self.view.probed(result)
 
     def _under_repair(self) -> list[str]:
         return [*self.repairs.holds, *(repair.spec.subject.uid for repair in self.repairs.book.active)]

@@ -6,7 +6,7 @@ from typing import Any
 from clusters.errors import Unreachable
 from machines.freeze import FRESH_S, Outage
 from machines.values import NEVER
-from workflows.edge import Edge
+from workflows.edge import Edge, Subscription
 from workflows.store import ProbeResult
 from workflows.tables import Table
 from workflows.timers import Timers
@@ -40,10 +40,14 @@ class Link:
         for name in ("send", "stale"):
             self._timers.set((self, name), NEVER, self._send)
 
-    def take(self, result: ProbeResult) -> None:
+    def take(self, result: ProbeResult, feeds: Iterable[tuple[Table[Any], Subscription]]) -> None:
+        """`feeds` watch the same server. Once it answers, those that gave up on it need not wait out their pause."""
         now = self._edge.now()
         if not max(self._answers, self._began - 1, now - FRESH_S) < result.sent <= self._sent:
             return
+        for table, feed in feeds:
+            if table.trouble and not (result.error or getattr(table.trouble, "retry_after", 0)):
+                feed.nudge()
         before = self.outage(now)
         self._answers, self._answered_at, self._error = result.sent, now, result.error
         self._timers.set((self, "send"), now + (_AFTER_FAILURE_S if result.error else PERIOD_S), self._send)

@@ -20,6 +20,7 @@ from workflows.edge import Edge
 from workflows.link import MANAGEMENT, Link, blindness
 from workflows.outbox import Outbox, Priority
 from workflows.settings import Settings
+from workflows.store import ProbeResult
 from workflows.tables import Index, Table
 from workflows.timers import Timers
 
@@ -64,6 +65,9 @@ class Management:
     def close(self) -> None:
         for feed in self._feeds.values():
             feed.close()
+
+    def probed(self, result: ProbeResult) -> None:
+        self.link.take(result, ((self.tables[source], feed) for source, feed in self._feeds.items()))
 
     def rediscover(self, target: Target) -> None:
         """A policy's CRDs may have been installed since we last looked."""

@@ -17,6 +17,7 @@ from workflows.edge import Subscription
 from workflows.link import STARTING, Link, blindness
 from workflows.management import Management
 from workflows.outbox import Outbox, Priority
+from workflows.store import ProbeResult
 from workflows.tables import Index, Table
 
 WORKLOAD_IN_FLIGHT = 16
@@ -99,6 +100,10 @@ class View:
 
     def _watch(self, source: Source, table: Table[Any]) -> None:
         self._feeds.append((table, self.edge.watch(source, self.ref, "", table.take)))
+
+    def probed(self, result: ProbeResult) -> None:
+        if self.link:
+            self.link.take(result, self._feeds)
 
     def _named(self) -> tuple[str, str]:
         return self.ref.namespace, self._policy

@@ -54,7 +54,7 @@ class Watcher:
 
     def probed(self, result: ProbeResult) -> None:
         if result.cluster == MANAGEMENT:
-            self.management.link.take(result)
+            self.management.probed(result)
         elif cluster := self.clusters.get(result.cluster):
             cluster.probed(result)
 
