@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from clusters.errors import Unreachable
+from clusters.errors import ApiError, Unreachable
 from machines.freeze import FRESH_S, Outage
 from machines.values import NEVER
 from workflows.edge import Edge, Subscription
@@ -46,7 +46,8 @@ class Link:
         if not max(self._answers, self._began - 1, now - FRESH_S) < result.sent <= self._sent:
             return
         for table, feed in feeds:
-            if table.trouble and not (result.error or getattr(table.trouble, "retry_after", 0)):
+            throttled = isinstance(table.trouble, ApiError) and table.trouble.code == 429
+            if table.trouble and not (result.error or throttled):
                 feed.nudge()
         before = self.outage(now)
         self._answers, self._answered_at, self._error = result.sent, now, result.error
