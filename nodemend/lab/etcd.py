@@ -216,8 +216,7 @@ class Etcd:
             "initial-cluster": ",".join(f"{peer}={self.seats[peer].peer_url}" for peer in peers),
             "initial-cluster-state": state,
             "initial-cluster-token": self._id,
-            "heartbeat-interval": 250,  # on a busy computer the defaults cause elections that no test asked for
-            "election-timeout": 2500,
+            "election-timeout": 2500,  # on a busy computer the default causes elections that no test asked for
             "pre-vote": "true",  # a member that wakes must not unseat the leader
             "unsafe-no-fsync": "true",  # the page cache outlives kill -9
             **tls,
