@@ -1,5 +1,7 @@
 """Edit rights are not delete rights."""
 
+from functools import partial
+
 from clusters import kubeconfig
 from clusters.kube import POLICIES, REMEDIATIONS, SECRETS, Resource
 from nodemend.lab import wait_for
@@ -139,3 +141,33 @@ def test_each_target_has_its_own_right_and_a_remediation_needs_them_all(lab, gua
         assert bool(refusal(others.create, REMEDIATIONS.path("default"), a_repair("r"))) == (target != "localNodes")
     assert "machines.cluster" in refusal(only.patch, f"{policies}/localnodes", {"spec": TARGETS["clusterAPI"][2]})
     person(lab, "all", None, deleting(*TARGETS)).create(REMEDIATIONS.path(NAMESPACE), a_repair("r"))
+
+
+def test_the_node_label_of_a_gardener_machine_needs_the_right_to_delete_it(lab, guarded, install):
+    guarded(targets={"gardener": True})
+    cluster = lab.cluster(target="Gardener")
+    (name,) = cluster.add_workers(1)
+    space, path = cluster.namespace, cluster.provider.path(name)
+    edit = {"apiGroups": ["machine.sapcloud.io"], "resources": ["machines", "machines/status"], "verbs": ["patch"]}
+    editor = person(lab, "relabeller", space, [edit, *deleting("clusterAPI")])
+    controller = person(lab, "controller", space, [edit, *deleting("gardener")])
+
+    def labels(value):
+        return {"metadata": {"labels": value}}
+
+    def refused(value):
+        trial = partial(editor.call, "PATCH", path, labels(value), {"dryRun": "All"}, form="merge")
+        return "right to delete machines.machine.sapcloud.io" in refusal(trial)
+
+    wait_for("the policy is in force", lambda: refused({"node": "another"}))
+    assert refused({"node": None}) and refused({"node": ""}) and refused(None)
+    editor.patch(path, labels({"team": "a"}))
+    assert editor.patch(f"{path}/status", labels({"node": "another"}))["metadata"]["labels"]["node"] == name
+    for removal in ({"node": None}, None):
+        controller.patch(path, labels(removal))
+        assert refused({"node": "another"})
+        editor.patch(path, {"metadata": {"annotations": {"note": str(removal)}}})
+        controller.patch(path, labels({"node": name}))
+
+    install(targets={"gardener": False})
+    wait_for("the policy goes with its target", lambda: not refused({"node": "another"}))

@@ -132,7 +132,33 @@ spec:
         authorizer.group('admissionregistration.k8s.io').resource('validatingadmissionpolicies').check('delete').allowed()
       message: only nodemend writes the status of a Remediation
       reason: Forbidden
-{{- range list "policies" "remediations" "journals" }}
+{{- $names := list "policies" "remediations" "journals" }}
+{{- if .Values.targets.gardener }}
+{{- $names = append $names "node-labels" }}
+---
+# A label is all that ties a Gardener Machine to its Node. Pointed at a bad or missing one, it condemns the Machine.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodemend-node-labels
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [machine.sapcloud.io], apiVersions: ["*"], resources: [machines], operations: [UPDATE]}
+  matchConditions:
+    # Setting it counts too, as it could follow a removal. The provider's controller, which sets it, may delete.
+    - name: the-label-changes
+      expression: dyn(object.metadata).?labels.?node.orValue('') != dyn(oldObject.metadata).?labels.?node.orValue('')
+  variables:
+    {{- include "nodemend.rights" . | nindent 4 }}
+  validations:
+    - expression: variables.gardener
+      messageExpression: >-
+        'to set, change or remove the node label of a Machine, you need the right to delete ' + variables.names.gardener
+      reason: Forbidden
+{{- end }}
+{{- range $names }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
