@@ -21,19 +21,25 @@ _DEFAULT_HEALTH_TIMEOUT = "10m"
 def read_machine(raw: Json) -> Machine:
     notes, marks, owner = annotations(raw), objects.labels(raw), objects.controller(raw, GROUP)
     spec, current = raw.get("spec") or {}, dig(raw, "status", "currentStatus") or {}
+    # The label is set when the VM is created, well before its Node exists.
+    node_name, phase = marks.get("node", ""), current.get("phase")
+    had_node = bool(phase in _JOINED or dig(raw, "status", "conditions"))
     causes: dict[str, object] = {
         "is preserved": current.get("preserveExpiryTime")
         or notes.get(f"node.{GROUP}/preserve", "false") not in ("false", ""),
-        "is being updated in place": current.get("phase") in ("InPlaceUpdating", "InPlaceUpdateSuccessful"),
+        # Not InPlaceUpdateSuccessful: that phase has no timeout, and only a healthy Node ends it.
+        "is being updated in place": phase == "InPlaceUpdating",
+        # Both would look like a Machine whose Node never came.
+        "has lost its node label, so its health is not known": had_node and not node_name,
+        "is Available, so no Node is expected": phase == "Available",
         f"has {SKIP}": SKIP in notes,
     }
     return Machine(
         **objects.host(raw),
         api_version=sys.intern(raw["apiVersion"]),
         pause=first_cause("the Machine", causes),
-        # The label is set when the VM is created, well before its Node exists.
-        node_name=marks.get("node", ""),
-        joined=bool(marks.get("node")) and bool(current.get("phase") in _JOINED or dig(raw, "status", "conditions")),
+        node_name=node_name,
+        joined=had_node and bool(node_name),
         owner_kind=sys.intern(owner.get("kind", "")),
         owner_name=sys.intern(owner.get("name", "")),
         owner_uid=sys.intern(owner.get("uid", "")),

@@ -18,6 +18,8 @@ HOLD_UNTIL = "nodemend.dev/hold-until"
 SKIP = "cluster.x-k8s.io/skip-remediation"
 CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _MACHINE_MARKS = ("cluster.x-k8s.io/machine", "node.gardener.cloud/machine-name", "machine.openshift.io/machine")
+# Gardener drains a Node for an update in place while its Machine's phase still says Running.
+_DRAINED_FOR_UPDATE = ("SelectedForUpdate", "DrainSuccessful")
 _MESSAGE_LIMIT = 32768  # what a Machine's schema accepts
 
 
@@ -89,13 +91,16 @@ def conditions(listed: Iterable[Json] | None, timed: Callable[[str], bool]) -> d
 
 def node(raw: Json) -> Node:
     marks, notes = labels(raw), annotations(raw)
+    reported = conditions(dig(raw, "status", "conditions"), (HEALTH, HOLD).__contains__)
+    update = reported.get("InPlaceUpdate")
     causes: dict[str, object] = {
         f"has {SKIP}": SKIP in notes,
         "is preserved": notes.get("node.machine.sapcloud.io/preserve", "false") not in ("false", ""),
+        "is being drained for an update in place": update and update.reason in _DRAINED_FOR_UPDATE,
     }
     return Node(
         **host(raw),
-        conditions=conditions(dig(raw, "status", "conditions"), (HEALTH, HOLD).__contains__),
+        conditions=reported,
         control_plane=any(role in marks for role in CONTROL_PLANE_ROLES),
         pause=first_cause("its Node", causes),
         zone=sys.intern(marks.get("topology.kubernetes.io/zone", "")),

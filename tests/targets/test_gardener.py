@@ -2,7 +2,7 @@
 
 import pytest
 
-from clusters.kube import Resource
+from clusters.kube import NODES, Resource
 from nodemend.lab import Lab, wait_for
 from nodemend.lab.objects import owner_reference
 from tests.conftest import UPSTREAM, used
@@ -35,7 +35,7 @@ def site(open_site):
 def test_what_machine_controller_manager_protects_is_held(lab, site):
     cluster = site.cluster
     api, kube, namespace = cluster.provider, lab.management.kube, cluster.namespace
-    marked, by_node, kept, updating = cluster.add_workers(4)
+    marked, by_node, kept, updating, updated, selected, drained = cluster.add_workers(7)
     (frozen,), (paused,), (abandoned,) = (cluster.add_workers(1, pool) for pool in ("frozen", "paused", "abandoned"))
     (ownerless,) = cluster.add_workers(1, owned=False)
 
@@ -45,10 +45,17 @@ def test_what_machine_controller_manager_protects_is_held(lab, site):
     def edit_set(pool, **metadata):
         kube.patch(api.sets.path(namespace, f"c1-{pool}"), {"metadata": metadata})
 
+    def update_reaches(name, reason):
+        body = {"status": {"conditions": [{"type": "InPlaceUpdate", "status": "True", "reason": reason}]}}
+        cluster.server.kube.patch(NODES.path("", name, "status"), body, "strategic-merge")
+
     site.annotate(marked, {PRESERVE: "when-failed"})
     site.edit_node(by_node, metadata={"annotations": {PRESERVE: "now"}})
     current(kept, phase="Failed", preserveExpiryTime="2999-01-01T00:00:00Z")
     current(updating, phase="InPlaceUpdating")
+    current(updated, phase="InPlaceUpdating")
+    update_reaches(selected, "SelectedForUpdate")
+    update_reaches(drained, "DrainSuccessful")
     edit_set("frozen", labels={"freeze": "True"})
     deployments = Resource(api.api_version, "machinedeployments")
     deployment = api.create(deployments, "MachineDeployment", {"name": "d"}, {"paused": True, "template": {}})
@@ -59,6 +66,9 @@ def test_what_machine_controller_manager_protects_is_held(lab, site):
         by_node: ("Paused", "its Node is preserved"),
         kept: ("Paused", "the Machine is preserved"),
         updating: ("Paused", "updated in place"),
+        updated: ("Paused", "updated in place"),
+        selected: ("Paused", "drained for an update in place"),
+        drained: ("Paused", "drained for an update in place"),
         frozen: ("Paused", "MachineSet c1-frozen is frozen"),
         paused: ("Paused", "MachineDeployment d is paused"),
         abandoned: ("NoOwner", "c1-abandoned"),
@@ -82,9 +92,12 @@ def test_what_machine_controller_manager_protects_is_held(lab, site):
     site.edit_node(by_node, metadata={"annotations": {PRESERVE: None}})
     current(kept, preserveExpiryTime=None)
     current(updating, phase="InPlaceUpdateFailed")
+    current(updated, phase="InPlaceUpdateSuccessful")
+    update_reaches(selected, "CandidateForUpdate")
+    update_reaches(drained, "ReadyForUpdate")  # it stays so after an update that timed out
     edit_set("frozen", labels={"freeze": None})
     kube.patch(deployments.path(namespace, "d"), {"spec": {"paused": False}})
-    for name in (marked, by_node, kept, updating, frozen, paused):
+    for name in (marked, by_node, kept, updating, updated, selected, drained, frozen, paused):
         site.replaced(name)
     assert [cluster.machine(name) for name in (abandoned, ownerless)] == [before[abandoned], before[ownerless]]
 
@@ -110,20 +123,37 @@ def test_the_policy_says_when_machine_controller_manager_would_act_first(lab, si
     wait_for("the warning goes", lambda: "Contested" not in policy_status(lab, cluster)["conditions"], 60)
 
 
-def test_a_node_that_never_comes_or_is_deleted_fails_its_machine(lab, site):
+def test_a_node_that_never_comes_or_is_deleted_fails_its_machine_but_a_missing_label_holds_it(lab, site):
     cluster = site.cluster
+    api, kube = cluster.provider, lab.management.kube
     names = orphaned, *_ = cluster.add_workers(4)
     (late,) = cluster.add_workers(1, "late", joins=False)
+    unlabelled, reporting, available = cluster.add_workers(3, "late")
     site.policy()
-    site.policy(name="late", pool="late", startup="1h")
+    site.policy(name="late", pool="late", startup="1h", maxUnhealthy="100%", maxInFlight="100%")
     site.start()
-    site.watch(names)
+    site.watch([*names, unlabelled, reporting, available])
+
+    # A Machine stays Pending, with its Node's conditions, until the critical components are ready.
+    pending = {"currentStatus": {"phase": "Pending"}, "conditions": [{"type": "Ready", "status": "True"}]}
+    kube.patch(api.path(reporting, "status"), {"status": pending})
+    kube.patch(api.path(available, "status"), {"status": {"currentStatus": {"phase": "Available"}}})
+    holds = {unlabelled: "lost its node label", reporting: "lost its node label", available: "is Available"}
+    for name in holds:
+        kube.patch(api.path(name), {"metadata": {"labels": {"node": None}}})
 
     cluster.delete_node(orphaned)
     site.replaced(orphaned, cause="Its Node")
     assert cluster.deleted == [orphaned]
     edit_policy(lab, cluster, "late", checks={"nodeStartupTimeout": "5s"})
     site.replaced(late, cause="It has no Node")
+    assert not holds.keys() & set(cluster.deleted)
+    for name, words in holds.items():
+        assert words in await_repair(cluster, name, reason="Paused")["status"]["message"]
+
+    kube.patch(api.path(unlabelled), {"metadata": {"labels": {"node": unlabelled}}})
+    await_repair(cluster, unlabelled, phase="Cancelled", reason="Recovered")
+    assert not holds.keys() & set(cluster.deleted)
 
 
 @pytest.mark.slow

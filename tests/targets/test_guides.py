@@ -23,7 +23,8 @@ def test_each_example_policy_is_valid_and_selects_what_its_guide_says(lab, tmp_p
     capi.add_workers(1, labels={"cluster.x-k8s.io/deployment-name": "prod-md-0"})
     capi.add_workers(2, labels={"cluster.x-k8s.io/deployment-name": "prod-metal"})
     shoot = lab.cluster("shoot--dev--web", "Gardener", "shoot--dev--web")
-    shoot.add_workers(3, "pool-a-z1")
+    for name in shoot.add_workers(3, "pool-a-z1"):
+        lab.management.kube.patch(shoot.provider.path(name), {"spec": {"healthTimeout": "2h"}})  # as the guide says
     shoot.secret("nodemend-shoot", {"kubeconfig": lab.workload.kubeconfig_text(lab.workload.port)})
     local = lab.cluster(target="Node", local=True)
     local.add_workers(4)
