@@ -72,10 +72,11 @@ class Remediator:
         self.kube.create(self._path(self.kind), body)
 
     def mark_timed_out(self, now: float) -> None:
-        """Tells the remediator to stop, so that it does not cross the next rung."""
+        """Asks the remediator to stop, so that it does not cross the next rung."""
         if (raw := self.find()) and TIMED_OUT not in annotations(raw):
             self.kube.patch(self._path(self.kind, self.name), {"metadata": {"annotations": {TIMED_OUT: stamp(now)}}})
-        # Cluster API's remediators know no such mark. Left alone, metal3 would hand the Machine to its owner, ungated.
+        # Cluster API's remediators know no such mark, so deleting is all we can do. It stops metal3 only once that
+        # drops its finalizer, with the host on and a Node there. Until then it may still power-cycle, or hand over.
         if raw and any(owner.get("kind") == "Machine" for owner in raw["metadata"].get("ownerReferences") or ()):
             self._delete(raw)
 

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from clusters import capi, nodes, remediators
 from clusters.errors import ApiError
 from clusters.kube import NODES
+from clusters.objects import deleting
 from machines import plan
 from machines.journal import Outcome
 from machines.policy import HAND_OVER
-from machines.remediation import Step, StepName
+from machines.remediation import StepName
 from machines.snapshots import Machine, status_of
 from workflows.actions import remediator
 from workflows.job import Job
@@ -93,8 +94,7 @@ def fence(job: Job) -> Outcome:
 def withdraw(job: Job) -> Outcome:
     """Take back the standing orders of a rung that has stopped short."""
     status, standing = job.status, plan.to_withdraw(job.status)
-    for step in _remediators(job) if StepName.CREATE_REMEDIATOR in standing else ():
-        remediator(job, step).mark_timed_out(job.context.now())
+    lingering = _stop_remediators(job) if StepName.CREATE_REMEDIATOR in standing else ""
     machine = job.machine() if standing - {StepName.CREATE_REMEDIATOR} else None
     order = next((s for s in status.steps if s.name == StepName.HAND_OVER and s.state == "Done"), None)
     if order and (not machine or machine.deleting):
@@ -108,20 +108,36 @@ def withdraw(job: Job) -> Outcome:
     owners = job.reader.owners(machine) if machine and not machine.deleting and StepName.MARK in standing else []
     if machine and owners and owners[0].in_progress and owners[0].in_progress.machine == machine.name:
         capi.set_mark(job.management, owners[0], None)
-    return Outcome("Done", f"withdrawn: {', '.join(sorted(standing))}")
+    return Outcome("Done", f"withdrawn: {', '.join(sorted(standing))}{lingering}")
+
+
+def _stop_remediators(job: Job) -> str:
+    """Returns a remark on a deleted object that stays.
+
+    We do not wait for it. With a dead host it never goes, and each minute favours metal3's ungated hand-over.
+    """
+    remark = ""
+    for target in _remediators(job):
+        target.mark_timed_out(job.context.now())
+        if (raw := target.find()) and deleting(raw):
+            remark = f"; the {target.kind} is deleted, but its remediator has not let go of it"
+    return remark
 
 
 def restore(job: Job) -> Outcome:
     lasting = plan.to_restore(job.status)
-    for step in _remediators(job):
-        remediator(job, step).remove()
+    for target in _remediators(job):
+        # Without the mark, self-node-remediation never drops its finalizer from an object whose Node is gone.
+        if not (machine := job.machine()) or machine.deleting:
+            target.mark_timed_out(job.context.now())
+        target.remove()
     if lasting - {StepName.CREATE_REMEDIATOR}:
         nodes.restore(job.reader.workload, job.status.node_name, job.repair.spec.subject.uid)
     return Outcome("Done", f"undone: {', '.join(sorted(lasting))}")
 
 
-def _remediators(job: Job) -> list[Step]:
-    return [step for step in job.status.steps if step.template]
+def _remediators(job: Job) -> list[remediators.Remediator]:
+    return [remediator(job, step) for step in job.status.steps if step.template]
 
 
 STEPS: dict[StepName, Callable[[Job], Outcome]] = {

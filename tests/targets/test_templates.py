@@ -84,25 +84,30 @@ def test_metal3_gets_an_object_that_its_machine_owns(lab, open_site):
         metal3.take(name)
         metal3.patch(name, "status", status={"phase": phase})
         site.replaced(name, rung=1)
-        assert f"its phase is {phase}" in str(repairs(cluster, name)[0]["status"]["steps"])
+        journal = str(repairs(cluster, name)[0]["status"]["steps"])
+        assert f"its phase is {phase}" in journal
+        # Its finalizer stays for good here, as with a dead host, and the next rung has not waited.
+        assert deleting(metal3.find(name)) and "has not let go of it" in journal
 
     # It knows no timed-out mark, and would go on beside the next rung.
     wait_for("the next rung", lambda: "object left: False" in str(repairs(cluster, hurried)), 60)
+    assert "has not let go of it" not in str(repairs(cluster, hurried))
 
 
 def test_medik8s_gets_an_object_beside_the_node_with_no_machine_as_owner(lab, site):
     cluster = site.cluster
     names = healed, failing, *_ = cluster.add_workers(5)
-    (slow,) = cluster.add_workers(1, pool="slow")
+    (slow,), (lost,) = (cluster.add_workers(1, pool=pool) for pool in ("slow", "lost"))
     namespace = cluster.namespace if cluster.target == "ClusterAPI" else "medik8s"
     medik8s = Remediator(lab.workload, namespace, *SELF_NODE).install()
     medik8s.add_template()
     medik8s.action["templateRef"] |= {"namespace": namespace} if namespace == "medik8s" else {}
     site.policy(medik8s.action, site.replace, maxInFlight=2)
     site.policy(medik8s.action | {"timeout": "2s"}, name="slow", pool="slow")
+    site.policy(medik8s.action | {"effect": "Replace"}, name="lost", pool="lost")
     site.start(templateKinds=medik8s.allowed)
-    site.watch([*names, slow])
-    for name in (healed, failing, slow):
+    site.watch([*names, slow, lost])
+    for name in (healed, failing, slow, lost):
         cluster.break_machine(name, "False")
 
     made = medik8s.take(healed)
@@ -122,6 +127,16 @@ def test_medik8s_gets_an_object_beside_the_node_with_no_machine_as_owner(lab, si
     site.replaced(failing, rung=1)
     wait_for("it is removed with its machine", lambda: deleting(medik8s.find(failing)), 60)
     assert TIMED_OUT in annotations(medik8s.find(failing))
+
+    # Its rung is never given up. Without the mark, the remediator would keep an object whose Node is gone.
+    medik8s.take(lost)
+    await_repair(cluster, lost, reason="WaitingForEffect")
+    if cluster.provider:
+        lab.management.kube.call("DELETE", cluster.provider.path(lost))
+    else:
+        cluster.replace_node(lost, remove_old=True)
+    wait_for("it is removed with its machine", lambda: deleting(medik8s.find(lost)), 90)
+    assert TIMED_OUT in annotations(medik8s.find(lost))
 
     await_repair(cluster, slow, phase="Failed", reason="NoActionLeft")
     assert epoch(annotations(medik8s.find(slow))[TIMED_OUT]) and not deleting(medik8s.find(slow))
