@@ -12,6 +12,7 @@ from clusters.kube import NODES, PODS, POLICIES, REMEDIATIONS, SECRETS, Resource
 from machines.policy import TargetName
 from machines.values import API_VERSION, Json, stamp
 from nodemend.lab import kubeadm, pods
+from nodemend.lab.apiserver import ApiServer
 from nodemend.lab.chores import Chores
 from nodemend.lab.control_plane import ControlPlane
 from nodemend.lab.errors import LabError
@@ -43,17 +44,12 @@ class Cluster:
     kcp: kubeadm.Kubeadm
 
     def __init__(
-        self, lab: "Lab", name: str, target: TargetName, namespace: str, initialised: bool, local: bool
+        self, lab: "Lab", name: str, target: TargetName, namespace: str, initialised: bool, server: ApiServer
     ) -> None:
-        self.name, self.target, self.namespace, self.initialised, self.local = (
-            name,
-            target,
-            namespace,
-            initialised,
-            local,
-        )
+        self.name, self.target, self.namespace, self.initialised = name, target, namespace, initialised
+        self.local = server is lab.management
         self._lab, self._management = lab, lab.management.kube
-        self.server = lab.management if local else lab.workload
+        self.server = server
         """Where its Nodes are."""
         self.hosts: dict[str, Host] = {}
         self.joined: set[str] = set()
@@ -299,6 +295,7 @@ class Cluster:
         """End what runs on the host, and remove its Node."""
         if self.hosts[name].control_plane:
             self.control_plane.power_off(name)
+            self.etcd.wipe(name)
         self.delete_node(name)
 
     def observe(self, resource: Resource, event: str, item: Json) -> None:

@@ -83,12 +83,19 @@ class Lab:
         namespace: str | None = None,
         initialised: bool = True,
         local: bool = False,
+        own_server: bool = False,
     ) -> Cluster:
-        """With `local`, plain Nodes in the management cluster itself, whose policies name no kubeconfig."""
+        """With `local`, plain Nodes in the management cluster itself, whose policies name no kubeconfig.
+
+        With `own_server`, a workload API server is started for this cluster alone.
+        """
         if local and target != "Node":
             raise LabError("only a cluster of target Node can be local")
         namespace = namespace or (NAMESPACE if local else f"lab-{next(self._serial)}")
-        cluster = Cluster(self, name, target, namespace, initialised, local)
+        server = self.management if local else self.workload
+        if own_server and not local:
+            server = self._attend(ApiServer(self.scope, f"workload-{next(self._serial)}"), [])
+        cluster = Cluster(self, name, target, namespace, initialised, server)
         self.clusters.append(cluster)
         return cluster
 
@@ -130,8 +137,8 @@ class Lab:
         if clusters:
             # A chore that waits on a stalled server would hold everything up.
             self.management.process.resume()
-            self.workload.process.resume()
         for cluster in clusters:
+            cluster.server.process.resume()
             cluster.chores.join()
         self.scope.close()
 

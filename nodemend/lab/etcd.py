@@ -1,11 +1,13 @@
 """A real etcd cluster with mutual TLS under its own authority."""
 
 import itertools
+import shutil
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import grpc
@@ -39,6 +41,7 @@ class Seat:
     client_port: int
     peer_port: int
     process: Process | None = None
+    data: Path | None = None
 
     @property
     def url(self) -> str:
@@ -140,6 +143,11 @@ class Etcd:
         self.process(name).restart()
         self._await(name)
 
+    def wipe(self, name: str) -> None:
+        """Free the disk of a member that has ended for good. Each reserves 128 MB for its log."""
+        if (seat := self.seats.get(name)) and seat.data:
+            shutil.rmtree(seat.data, ignore_errors=True)
+
     def raise_alarm(self, name: str) -> None:
         """NOSPACE: reads go on, and the whole cluster refuses writes."""
         self._alarm(name, rpc.AlarmRequest.ACTIVATE)
@@ -206,9 +214,10 @@ class Etcd:
         # Peers check the source address too, and on loopback that is always 127.0.0.1.
         certificate, key = self.authority.issue(name, addresses=[seat.address, LOOPBACK]).save(self._scope, label)
         tls = {"cert-file": certificate, "key-file": key, "trusted-ca-file": self.ca_path, "client-cert-auth": "true"}
+        seat.data = self._scope.folder / label
         flags = {
             "name": name,
-            "data-dir": self._scope.folder / label,
+            "data-dir": seat.data,
             "listen-client-urls": seat.url,
             "advertise-client-urls": seat.url,
             "listen-peer-urls": seat.peer_url,

@@ -1,5 +1,6 @@
 """The Machine controller and the owners: they finish deletions, replace Machines and remediate when asked to."""
 
+import threading
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -22,18 +23,28 @@ class Owners:
     def __init__(self, cluster: "Cluster", provider: Provider) -> None:
         self._cluster, self._provider = cluster, provider
         self._draining_since: dict[str, float] = {}
+        self._gone: set[str] = set()
+        self._lock = threading.Lock()
 
     def observe(self, event: str, host: Host, machine: Json) -> None:
-        chores = self._cluster.chores
+        uid = machine["metadata"]["uid"]
         if event == "DELETED":
-            chores.add(f"replace {host.name}", partial(self._replace, host, host.successor()))
+            self._notice_gone(host, uid)
         elif is_deleting(machine) or find_condition(machine, HAND_OVER).get("status") == "False":
-            chores.add(f"reconcile {host.name}", partial(self._reconcile, host))
+            self._cluster.chores.add(f"reconcile {host.name}", partial(self._reconcile, host, uid))
 
-    def _reconcile(self, host: Host) -> bool:
+    def _notice_gone(self, host: Host, uid: str) -> None:
+        """Once for each Machine. The watch alone would miss one that goes while the API server restarts."""
+        with self._lock:
+            if uid not in self._gone:
+                self._gone.add(uid)
+                self._cluster.chores.add(f"replace {host.name}", partial(self._replace, host, host.successor()))
+
+    def _reconcile(self, host: Host, uid: str) -> bool:
         if self._cluster.owners_paused:
             return False
         if not (machine := self._cluster.machine(host.name)):
+            self._notice_gone(host, uid)
             return True
         return self._terminate(host, machine) if is_deleting(machine) else self._remediate(host, machine)
 
@@ -67,6 +78,8 @@ class Owners:
 
         self._cluster.destroy(host.name)
         edit(self._provider.kube, self._provider.path(host.name), release)
+        if not self._cluster.machine(host.name):
+            self._notice_gone(host, machine["metadata"]["uid"])
         return True
 
     def _stage(self, host: Host, machine: Json) -> str | None:
