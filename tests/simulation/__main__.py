@@ -11,6 +11,13 @@ from tests.simulation.history import play, shortest
 from tests.simulation.story import draw
 
 _CHUNK = 100
+_PROGRESS_S = 15
+
+
+def collect_by_hand():
+    """All that a history makes lives until its end. Freeing it then lets the next use memory that is still cached."""
+    gc.freeze()
+    gc.disable()
 
 
 def batch(seeds):
@@ -21,7 +28,14 @@ def batch(seeds):
         covered.update(history.seen.keys())
         if history.broken:
             broken.setdefault(history.rule, []).append(seed)
+        del history
+        gc.collect(0)
+    gc.collect()
     return covered, broken, time.process_time() - began
+
+
+def tally(played, broken, spent):
+    return f"{played} histories, {sum(map(len, broken.values()))} broken, {1000 * spent / played:.1f} ms of CPU each"
 
 
 def main():
@@ -38,22 +52,25 @@ def main():
     if args.seeds < 1 or args.jobs < 1:
         parser.error("--seeds and --jobs must be at least 1")
 
-    gc.freeze()
-    gc.set_threshold(50_000)
     seeds, covered, broken, spent = range(args.start, args.start + args.seeds), Counter(), {}, 0.0
-    with ProcessPoolExecutor(args.jobs) as pool:
-        for seen, failed, took in pool.map(batch, (seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK))):
+    chunks = [seeds[at : at + _CHUNK] for at in range(0, len(seeds), _CHUNK)]
+    began = said = time.monotonic()
+    with ProcessPoolExecutor(args.jobs, initializer=collect_by_hand) as pool:
+        for chunk, (seen, failed, took) in zip(chunks, pool.map(batch, chunks), strict=True):
             covered, spent = covered + seen, spent + took
             for rule, found in failed.items():
                 broken.setdefault(rule, []).extend(found)
                 print(f"{rule}: broken by seeds {found}", file=sys.stderr)
+            if (now := time.monotonic()) - said >= _PROGRESS_S:
+                said, done = now, chunk.stop - seeds.start
+                left = (now - began) * (len(seeds) - done) / done
+                print(f"{tally(done, broken, spent)}; next seed {chunk.stop}, {left:.0f} s to go", file=sys.stderr)
     for what, count in sorted(covered.items()):
         print(f"{count:8} {what}")
     for rule, found in broken.items():
         print(f"BROKEN {rule}: {len(found)} histories; see --show with one of {found[:10]}")
-    failures = sum(map(len, broken.values()))
-    print(f"{len(seeds)} histories, {failures} broken, {1000 * spent / len(seeds):.1f} ms of CPU each")
-    return bool(failures)
+    print(tally(len(seeds), broken, spent))
+    return bool(broken)
 
 
 if __name__ == "__main__":
