@@ -3,11 +3,14 @@
 import heapq
 import itertools
 import random
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from greenlet import getcurrent, greenlet
+from greenlet import GreenletExit, getcurrent, greenlet
 
 EPOCH = 1_800_000_000.0
+
+_idle = []
+"""Greenlets between two threads. A new one maps memory for its stack, which costs more than most requests."""
 
 
 class Process:
@@ -15,20 +18,31 @@ class Process:
         self.name, self.alive, self.stalled_until, self.skew = name, True, 0.0, 0.0
 
 
-class Thread(greenlet):
+class Thread:
     """One task of a worker, or one request of a watcher."""
 
-    def __init__(self, run, process, now, step, repair):
-        super().__init__(run)
+    def __init__(self, process, now, step, repair):
         self.process, self.began, self.step, self.repair = process, now, step, repair
         self.sent = now
         """When it let its latest request go."""
 
 
+def _carry(run):
+    """Runs one thread after another, and says True at the end of each."""
+    while True:
+        with suppress(GreenletExit):
+            run()
+        run = None
+        run = getcurrent().parent.switch(True)
+
+
 class Clock:
     def __init__(self, seed):
         self.now, self.random, self.log = 0.0, random.Random(seed), []
-        self.threads, self._interrupted = {}, False
+        self.threads = {}
+        """Each with its greenlet."""
+        self.thread = None
+        """The thread of nodemend's that is running; None while the world moves."""
         self._heap, self._serial, self._loop = [], itertools.count(), getcurrent()
 
     def say(self, text):
@@ -41,38 +55,38 @@ class Clock:
         self.now, _, action, args = heapq.heappop(self._heap)
         action(*args)
 
-    @property
-    def thread(self):
-        """The thread of nodemend's that is running; None while the world moves."""
-        current = getcurrent()
-        return None if current is self._loop or self._interrupted else current
-
     @contextmanager
     def as_world(self):
         """What happens inside is not the doing of the thread that it interrupts, which it yields."""
-        thread, self._interrupted = self.thread, True
+        thread, self.thread = self.thread, None
         yield thread
-        self._interrupted = False
+        self.thread = thread
 
     def spawn(self, process, run, step="", repair=""):
-        thread = Thread(run, process, self.now, step, repair)
-        self.threads[thread] = None
-        self._resume(thread)
+        thread = Thread(process, self.now, step, repair)
+        self.threads[thread] = _idle.pop() if _idle else greenlet(_carry)
+        self._resume(thread, run)
 
     def sleep(self, delay):
-        self.after(delay, self._resume, getcurrent())
+        self.after(delay, self._resume, self.thread)
         self._loop.switch()
 
     def close(self):
-        for thread in self.threads:
-            thread.throw()
+        while self.threads:  # one may wait again on its way out
+            thread, carrier = next(iter(self.threads.items()))
+            self._enter(thread, carrier.throw)
 
-    def _resume(self, thread):
+    def _resume(self, thread, run=None):
         if not thread.process.alive:
-            thread.throw()
+            self._enter(thread, self.threads[thread].throw)
         elif thread.process.stalled_until > self.now:
-            self.after(thread.process.stalled_until - self.now + 1e-9, self._resume, thread)
+            self.after(thread.process.stalled_until - self.now + 1e-9, self._resume, thread, run)
         else:
-            thread.switch()
-        if thread.dead:
-            del self.threads[thread]
+            self._enter(thread, self.threads[thread].switch, run)
+
+    def _enter(self, thread, switch, *args):
+        self.thread = thread
+        ended = switch(*args)
+        self.thread = None
+        if ended and not (carrier := self.threads.pop(thread)).dead:
+            _idle.append(carrier)

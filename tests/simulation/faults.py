@@ -5,9 +5,9 @@ from functools import partial
 
 from clusters.feed import SILENCE_S
 from machines.remediation import StepName
+from tests.simulation.manifests import CAPI, NAMESPACE
 from tests.simulation.service import Worker
 from tests.simulation.story import VICTIM
-from tests.simulation.world import CAPI, NAMESPACE
 from workflows.leadership import DURATION_S, TRUSTED_S
 
 _BRIEF_S = 0.5
@@ -118,7 +118,8 @@ class Faults:
         now, lasts = self.clock.now, fault.lasts or _BRIEF_S
         server.cut(hangs)
         self._undo(fault, server.mend, hangs)
-        self.oracle.outages.append((now + (SILENCE_S if hangs else 0), now + lasts))
+        if self.world.initialised or server is self.network.management:  # else there is nothing to cut off yet
+            self.oracle.outages.append((now + (SILENCE_S if hangs else 0), now + lasts))
         self.oracle.fog.append((now, now + lasts))
         if server is self.network.management and (leader := self.service.leader):
             self._lapse(leader, lasts)
@@ -283,7 +284,10 @@ class Faults:
         self._toggle(fault, "healthpolicies", "first", lambda value: {"spec": {"paused": value}}, True)
 
     def pause_cluster(self, fault, host):
-        self._toggle(fault, "clusters", "prod", lambda value: {"spec": {"paused": value}}, True)
+        if self.world.story.gardener:
+            self._toggle(fault, "machinesets", "owner", lambda on: {"metadata": {"labels": {"freeze": on}}}, "True")
+        else:
+            self._toggle(fault, "clusters", "prod", lambda value: {"spec": {"paused": value}}, True)
 
     def skip(self, fault, host):
         def change(value):
@@ -307,7 +311,8 @@ class Faults:
 
     def rival(self, fault, host):
         plural = "nodehealthchecks" if self.world.story.plain else "machinehealthchecks"
-        self._place(fault, plural, "rival", {"spec": {"clusterName": "prod", "selector": {}}})
+        if not self.world.story.gardener:
+            self._place(fault, plural, "rival", {"spec": {"clusterName": "prod", "selector": {}}})
 
     def delete_cluster(self, fault, host):
         for plural in ("machines", "nodes", "clusters"):

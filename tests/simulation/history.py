@@ -3,24 +3,28 @@
 import logging
 import traceback
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 
+from clusters import capi, objects
 from tests.simulation.clock import Clock
 from tests.simulation.faults import Faults
+from tests.simulation.manifests import STARTUP_S
 from tests.simulation.network import Network
 from tests.simulation.oracle import Oracle
 from tests.simulation.rest import unrest
 from tests.simulation.service import Service
 from tests.simulation.store import Store
 from tests.simulation.story import Story, shrink
-from tests.simulation.world import STARTUP_S, World
+from tests.simulation.world import World
 
 PATIENCE_S = 150.0
 """How long after the last fault everything must be at rest."""
 _MOST_EVENTS = 100_000
+_READERS = ((objects, "remediation"), (objects, "policy"), (objects, "node"), (capi, "read_machine"))
 
 
 class History(NamedTuple):
@@ -37,6 +41,17 @@ class History(NamedTuple):
 
     def __str__(self):
         return "\n".join([repr(self.story), *(f"{at:8.3f} {text}" for at, text in self.log)])
+
+
+@contextmanager
+def _reading_once(store):
+    """The watch, the writer and each worker get the same stored object, so they share what the product reads in it."""
+    with ExitStack() as patches:
+        for module, name in _READERS:
+            read = getattr(module, name)
+            patches.callback(setattr, module, name, read)
+            setattr(module, name, partial(store.read, read))
+        yield
 
 
 @contextmanager
@@ -77,7 +92,7 @@ def play(story):
         if not ailing or clock.now > calm + 1:
             over.append(True)
 
-    with _quiet():
+    with _quiet(), _reading_once(store):
         try:
             service.elect()
             faults.arm(network, service)

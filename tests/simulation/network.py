@@ -5,8 +5,8 @@ from clusters.feed import SILENCE_S, Changed, Listed, Lost
 from clusters.kube import REQUEST_S, Kube, Resource
 from clusters.webhook import Reply
 from machines.quorum import Member, Survey
+from tests.simulation.manifests import TEMPLATE
 from tests.simulation.store import merged, parse
-from tests.simulation.world import TEMPLATE
 
 _DISCOVERY = {
     "resources": [{"kind": "Reboot", "name": "reboots"}, {"kind": TEMPLATE["kind"], "name": "reboottemplates"}]
@@ -92,14 +92,14 @@ class Feed:
     def _list(self, spell):
         if spell == self._spell and not self._blocks:
             self._lost = False
-            items = [self._source.read(raw) for raw in self._store[self.plural].values()]
+            items = [self._store.read(self._source.read, raw) for raw in self._store[self.plural].values()]
             self._send(Listed(items, str(self._store.version)))
 
     def _changed(self, old, new):
         if self._lost:
             return
         raw = new or merged(old, {"metadata": {"resourceVersion": str(self._store.version)}})
-        news = Changed(self._source.read(raw), deleted=not new)
+        news = Changed(self._store.read(self._source.read, raw), deleted=not new)
         if self._blocks:
             self._backlog.append(news)
         else:
@@ -185,7 +185,9 @@ class Network:
             self.workload = Server(self, "workload")
         self.losses = []
         """Each is `request` or `reply`, and befalls the next write."""
-        world.quorum_changed = lambda: (self.workload.mend if world.quorate else self.workload.cut)(True)
+        world.api_server_changed = lambda up: (self.workload.mend if up else self.workload.cut)(True)
+        if not world.initialised:
+            self.workload.cut(True)
 
     def request(self, serve, writes, irreversible):
         clock = self.clock

@@ -8,8 +8,9 @@ Nobody can check and act in one instant. So a gate counts as broken if it was cl
 from collections import Counter
 from typing import NamedTuple
 
+from tests.simulation.manifests import CAPI, OUR_HOOK, OWNER_HOOK, STARTUP_S
 from tests.simulation.store import condition
-from tests.simulation.world import CAPI, OUR_HOOK, OWNER_HOOK, STARTUP_S, Host, deleting, majority, notes
+from tests.simulation.world import Host, deleting, majority, notes
 
 CHECKS_S, VIEW_S, LATE_S = 7.0, 10.0, 5.0
 _LAG_S = 0.3
@@ -93,7 +94,7 @@ class Oracle:
         if not new or len(new["spec"].get("taints", ())) > len(old["spec"].get("taints", ())):
             self.seen["fence"] += 1
             self.require(host.powered_off, "fence", f"no provider said that {host.name} is powered off")
-        elif self.story.plain:
+        elif self.world.verdicts == "nodes":
             self._verdict(host, old, new, thread)
 
     def _reboots_written(self, old, new, thread):
@@ -283,6 +284,9 @@ class Oracle:
         self.require(
             ever("clusters", lambda t: not t.get("prod", {}).get("spec", {}).get("paused")), "paused", "Cluster"
         )
+        if self.story.gardener and not self.story.ownerless:
+            thawed = ever("machinesets", lambda t: "freeze" not in t["owner"]["metadata"].get("labels", {}))
+            self.require(thawed, "paused", "the set is frozen")
         skip = f"{CAPI}/skip-remediation"
         self.require(ever(table, lambda t: host.name in t and skip not in notes(t[host.name])), "paused", host.name)
         self.require(not (self.story.ownerless and act.kind in _REPLACING), "no owner", host.name)
@@ -298,6 +302,10 @@ class Oracle:
 
     def _control_plane(self, act, window):
         host, stays = act.host, act.kind not in _REPLACING
+        if self.story.unborn and self._ever("voters", window, lambda voters: not voters):
+            self.seen["repair before the control plane is up"] += 1
+            self.require(not (act.kind == "delete_machine" and self.story.hook), "race with init", host.name)
+            return
         safe = self._ever("voters", window, lambda voters: safe_without(voters, host, stays=stays))
         alone = not self._ever(self.world.table, window, lambda t: any(n != host.name for n in t))
         self.require(not alone, "last machine", host.name)

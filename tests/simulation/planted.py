@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from clusters import objects
+from clusters import gardener, objects
 from clusters.kube import Kube
 from machines import control_plane, gates, health, journal, plan, retries, situation, slots
 from machines.freeze import Freezer, Frost
@@ -99,7 +99,7 @@ def our_own_hook(patch):
 
 @plant(
     "quorum",
-    seed=15987,
+    seed=31071,
     suits=lambda s: (
         live_victim(s)
         and s.hook
@@ -121,7 +121,7 @@ def the_measurement_before_the_hook_is_released(patch):
     wrap(patch, job.Job, "situation", read)
 
 
-@plant("last machine", seed=37, suits=lambda s: s.control_plane and s.size == 1 and s.faults[0].kind == "sicken")
+@plant("last machine", seed=75, suits=lambda s: s.control_plane and s.size == 1 and s.faults[0].kind == "sicken")
 def the_last_machine(patch):
     """The quorum check backs it up, so both go."""
     patch.setattr(control_plane, "last_machine", lambda s: "")
@@ -301,3 +301,16 @@ def ignoring_remediate_machine(patch):
 
     wrap(patch, objects, "host", host)
     wrap(patch, health, "symptoms", symptoms)
+
+
+@plant("race with init", seed=75, suits=lambda s: s.unborn and s.hook and s.ladder == ("Delete",))
+def leaving_the_first_machine_to_its_owner(patch):
+    def remaining(real, s, status):
+        return real(replace(s, machine=replace(s.machine, owner_hook=False)) if s.never_initialised else s, status)
+
+    wrap(patch, plan, "remaining", remaining)
+
+
+@plant("paused", seed=8794, suits=lambda s: s.gardener and has(s, "pause_cluster", cue=""))
+def a_frozen_gardener_set(patch):
+    wrap(patch, gardener, "first_cause", lambda real, subject, causes: real(subject, causes | {"is frozen": False}))

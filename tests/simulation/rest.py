@@ -1,8 +1,9 @@
 """What must be true once the faults have stopped: what can be repaired is, and nothing of ours is left behind."""
 
+from tests.simulation.manifests import MARK, OUR_HOOK
 from tests.simulation.oracle import limit, phase, ready, safe_without
 from tests.simulation.store import condition
-from tests.simulation.world import MARK, OUR_HOOK, deleting, notes
+from tests.simulation.world import deleting, notes
 
 
 def unrest(oracle):
@@ -23,11 +24,10 @@ def _unrest(oracle, world, store):
         elif ready(store["nodes"], host) != "True" or host.ready != "True":
             if not (excuse := _excuse(oracle, host)):
                 yield "not repaired", host.name
-            verdict, hold = (condition(raw, kind) for kind in ("HealthCheckSucceeded", "ExternallyRemediated"))
-            if excuse not in ("mode", "frozen", "too many") and not (verdict.get("status") == "False" and hold):
+            if excuse not in ("mode", "frozen", "too many") and not _explained(oracle, host):
                 yield "no reason given", host.name
         elif not (oracle.overtaken or any(_stands_still(oracle, r) for r in repairs.values())):
-            yield from _marks(store, host, raw)
+            yield from _marks(world, store, host, raw)
     for name, raw in repairs.items():
         status, host = raw.get("status", {}), oracle.host(raw["spec"]["machine"]["uid"])
         if host.uid in stuck or _stands_still(oracle, raw):
@@ -61,15 +61,23 @@ def _well(oracle, host):
     return ready(oracle.store["nodes"], host) == "True"
 
 
-def _marks(store, host, raw):
-    spec = store["nodes"][host.name]["spec"]
+def _explained(oracle, host):
+    raw = oracle.store[oracle.world.verdicts].get(host.name)
+    if oracle.story.gardener and not raw:  # with no Node to carry conditions, its policy shows the hold
+        listed = (m for p in oracle.store["healthpolicies"].values() for m in p.get("status", {}).get("unhealthy", ()))
+        return any(entry["name"] == host.name and entry["state"] == "Failed" and entry.get("hold") for entry in listed)
+    return condition(raw, "HealthCheckSucceeded").get("status") == "False" and condition(raw, "ExternallyRemediated")
+
+
+def _marks(world, store, host, raw):
+    spec, holder = store["nodes"][host.name]["spec"], store[world.verdicts][host.name]
     left = {
         "hook": OUR_HOOK in notes(raw),
         "order": condition(raw, "OwnerRemediated"),
         "cordon": spec.get("unschedulable"),
         "taint": spec.get("taints"),
         "remediator": host.name in store["reboots"],
-        "verdict": condition(raw, "HealthCheckSucceeded").get("status") not in (None, "True"),
+        "verdict": condition(holder, "HealthCheckSucceeded").get("status") not in (None, "True"),
     }
     return [(f"{what} left", host.name) for what, present in left.items() if present]
 
@@ -106,7 +114,7 @@ def _excuse(oracle, host):
         return "no action left"
     if (acted or host.born) and len({act.repair for act in oracle.acts}) > story.max_retry:
         return "retries"
-    if story.control_plane:
+    if story.control_plane and world.initialised:
         serving = [h for h in others if _well(oracle, h) and h.etcd_runs and h not in going]
         restarts = story.ladder[0] in ("Restart", "Template")
         if not serving or _unsafe(oracle, host, stays=restarts):

@@ -9,8 +9,8 @@ from clusters.errors import ClusterError
 from clusters.feed import Listed
 from machines.remediation import StepName
 from tests.simulation.clock import EPOCH, Process
+from tests.simulation.manifests import CAPI, GARDENER, NAMESPACE
 from tests.simulation.network import Connections, Feed
-from tests.simulation.world import NAMESPACE
 from workflows import steps, store
 from workflows.probes import Probes
 from workflows.reading import Context
@@ -91,7 +91,7 @@ class Leader(Process):
 
     def watch(self, source, cluster, namespace, deliver):
         network = self._service.network
-        if "sapcloud" in source.kind.group:
+        if source.kind.group.endswith(CAPI if network.world.story.gardener else GARDENER):
             self.post(deliver, Listed([], "0", served=False))
             return Unserved()
         return Feed(network, network.workload if cluster else network.management, source, partial(self.post, deliver))

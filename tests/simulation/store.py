@@ -93,9 +93,17 @@ class Store:
         self._past = defaultdict(lambda: [(-1.0, {})])
         self.observers = defaultdict(list)
         """By plural. Each is told the old and the new object."""
+        self._readings = {}
 
     def __getitem__(self, plural):
         return self._past[plural][-1][1]
+
+    def read(self, reader, raw):
+        """`reader(raw)`, worked out once. The object is kept, so that no other gets its id."""
+        key = reader, id(raw)
+        if key not in self._readings:
+            self._readings[key] = reader(raw), raw
+        return self._readings[key][0]
 
     def during(self, plural, start, end):
         """Every state that the table was in between the two times."""

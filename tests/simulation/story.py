@@ -51,7 +51,10 @@ class Story(Terse):
     """Of the network's delays."""
     size: int = 3
     plain: bool = False
+    gardener: bool = False
     control_plane: bool = False
+    unborn: bool = False
+    """The control plane has not come up yet: it has one Machine, with no Node, and no API server."""
     hook: bool = False
     version: str = "v1.33.0"
     direct: bool = False
@@ -128,6 +131,8 @@ def draw(seed):
         max_retry=pick((0, 1, 3)),
         retry_period=pick((0, 0, 0, 15)),
         outlives_member=control_plane and chance(0.5),
+        gardener=not (plain or control_plane or "Owner" in ladder) and chance(0.25),
+        unborn=control_plane and not plain and chance(0.1),
     )
 
 
@@ -142,7 +147,8 @@ def _simpler(story):
     for index in range(len(story.faults)):
         yield replace(story, faults=story.faults[:index] + story.faults[index + 1 :])
     for candidate in _with_a_default(story):
-        if not (candidate.plain and "Delete" in candidate.ladder) and candidate.faults:
+        absurd = (candidate.plain and "Delete" in candidate.ladder) or candidate.unborn > candidate.control_plane
+        if candidate.faults and not absurd:
             yield candidate
     for index, fault in enumerate(story.faults):
         for plainer in _with_a_default(fault):

@@ -20,6 +20,8 @@ REPAIRS = {
     "owner": {"control_plane": True, "hook": True, "ladder": ("Owner",)},
     "plain Node": {"plain": True, "ladder": ("Restart",), "provider": "fences"},
     "remediator": {"ladder": ("Template", "Delete")},
+    "Gardener": {"gardener": True},
+    "control plane that never came up": {"control_plane": True, "unborn": True},
 }
 MISHAPS = ("kill_worker", "stall_worker", "kill_watcher", "stall_watcher", "lose_reply", "lose_request", "empty_redis")
 
@@ -31,7 +33,8 @@ def test_seeded_histories_keep_the_promises_and_have_teeth():
         assert not history.broken, f"seed {seed}\n{shortest(history)}"
         covered.update(history.seen.keys())
     acts = ("delete_machine", "remove_member", "hand_over", "create_remediator", "Restart", "Replace", "fence")
-    for what in (*acts, "hook released", "retry", "kill_worker in mid-step", "stall_worker in mid-step"):
+    moments = ("kill_worker in mid-step", "stall_worker in mid-step", "repair before the control plane is up")
+    for what in (*acts, *moments, "hook released", "retry"):
         assert covered[what] >= 3, what
 
 

@@ -1,17 +1,13 @@
-"""Everything that is not nodemend: hosts, kubelets, etcd, Cluster API's controllers and the providers."""
+"""Everything that is not nodemend: hosts, kubelets, etcd, the Machines' controllers and the providers."""
 
 import itertools
 from dataclasses import dataclass, field
 
+from tests.simulation import manifests
+from tests.simulation.manifests import CAPI, MARK, NAMESPACE, OUR_HOOK, OWNER_HOOK
 from tests.simulation.store import condition, merged, with_conditions
 
-NAMESPACE = "fleet"
-CAPI = "cluster.x-k8s.io"
-OWNER_HOOK = f"pre-terminate.delete.hook.machine.{CAPI}/kcp-cleanup"
-OUR_HOOK = f"pre-terminate.delete.hook.machine.{CAPI}/nodemend"
-MARK = f"controlplane.{CAPI}/remediation-in-progress"
-TEMPLATE = {"apiVersion": "fence.example/v1", "kind": "RebootTemplate", "name": "reboot"}
-STARTUP_S, RUNG_S, JOIN_S = 6, 8, 1.0
+JOIN_S, INIT_S = 1.0, 2.5
 _PACE_S = 0.3
 _COMPONENTS = ("APIServerPod", "ControllerManagerPod", "SchedulerPod", "EtcdPod", "EtcdMember")
 
@@ -58,29 +54,27 @@ def majority(healthy, voters):
     return 2 * healthy > voters
 
 
-def _action(rung, story):
-    if rung == "Template":
-        return {"type": rung, "templateRef": TEMPLATE, "timeout": f"{RUNG_S}s"}
-    if rung in ("Restart", "Replace"):
-        drain = {"drainTimeout": "2s"} if story.plain else {}
-        return {"type": "Webhook", "webhook": "power", "effect": rung, "timeout": f"{RUNG_S}s"} | drain
-    return {"type": rung, "timeout": f"{RUNG_S}s"}
-
-
 class World:
     def __init__(self, clock, store, story):
         self.clock, self.store, self.story = clock, store, story
         self.hosts, self.members, self.leader = {}, {}, None
         """`members` has True for a voter and False for a learner, by host."""
         self.everyone, self.size, self.duds, self.quorate = [], story.size, 0, True
-        self.quorum_changed = lambda: None
+        self.initialised = not story.unborn
+        self.api_server_changed = lambda up: None
         self.table = "nodes" if story.plain else "machines"
+        self.verdicts = "nodes" if story.gardener else self.table
         self._owners = "kubeadmcontrolplanes" if story.control_plane else "machinesets"
         self._numbers, self._vacancies, self._due, self._replies = itertools.count(), [], False, {}
+        if not (story.plain or story.gardener):
+            store.create("clusters", manifests.cluster(self.initialised), NAMESPACE)
         if not story.plain:
-            self._add_owner()
-        for _ in range(story.size):
-            self._join(self.add_host())
+            self._owner = store.create(self._owners, manifests.owner(story), NAMESPACE)
+        if story.unborn:
+            self.add_host()
+        else:
+            for _ in range(story.size):
+                self._join(self.add_host())
         store.create("reboottemplates", {"metadata": {"name": "reboot"}, "spec": {"template": {"spec": {}}}})
         for name, mode in (("first", story.mode), ("second", story.second_mode)):
             if mode:
@@ -91,39 +85,7 @@ class World:
         store.observers["reboots"].append(self._remediator_changed)
 
     def add_policy(self, name, mode):
-        story = self.story
-        rules = [{"type": "Ready", "status": s, "timeout": f"{story.timeout}s"} for s in ("False", "Unknown")]
-        spec = {
-            "selector": {},
-            "checks": {"nodeStartupTimeout": f"{STARTUP_S}s", "unhealthyNodeConditions": rules, "recoveryPeriod": "2s"},
-            "freeze": {"unfrozenGracePeriod": f"{story.grace}s", "unreachableNodes": story.unreachable},
-            "remediation": {
-                "mode": mode,
-                "maxUnhealthy": story.max_unhealthy,
-                "maxInFlight": story.max_in_flight,
-                "maxRetry": story.max_retry,
-                "retryPeriod": f"{story.retry_period}s",
-                "actions": [_action(rung, story) for rung in story.ladder],
-            },
-        }
-        if not story.plain:
-            spec["clusterName"] = "prod"
-        else:
-            spec |= {"target": "Node"} | ({"kubeconfigSecret": {"name": "prod"}} if story.control_plane else {})
-        self.store.create("healthpolicies", {"metadata": {"name": name}, "spec": spec}, NAMESPACE)
-
-    def _add_owner(self):
-        story, up = (
-            self.story,
-            [{"type": t, "status": "True"} for t in ("InfrastructureReady", "ControlPlaneInitialized")],
-        )
-        cluster = {"kind": "Cluster", "metadata": {"name": "prod"}, "status": {"conditions": up}}
-        self.store.create("clusters", cluster, NAMESPACE)
-        kind, group = ("KubeadmControlPlane", f"controlplane.{CAPI}") if story.control_plane else ("MachineSet", CAPI)
-        reference = {"apiVersion": f"{group}/v1beta2", "kind": kind}
-        body = {"metadata": {"name": "owner"}, "spec": {"replicas": story.size, "version": story.version}}
-        owner = self.store.create(self._owners, reference | body | {"status": {"initialized": True}}, NAMESPACE)
-        self._owner = reference | {"name": "owner", "uid": owner["metadata"]["uid"], "controller": True}
+        self.store.create("healthpolicies", manifests.policy(self.story, name, mode), NAMESPACE)
 
     def add_host(self, name="", provider_id="", annotations=None):
         number, story = next(self._numbers), self.story
@@ -132,22 +94,8 @@ class World:
         self.hosts[host.name] = host
         self.everyone.append(host)
         if not story.plain:
-            meta = {
-                "name": host.name,
-                "labels": {
-                    f"{CAPI}/cluster-name": "prod",
-                    f"{CAPI}/control-plane": "" if story.control_plane else None,
-                },
-                "annotations": (annotations or {}) | ({OWNER_HOOK: ""} if story.hook else {}),
-                "finalizers": [f"machine.{CAPI}"],
-                "ownerReferences": [] if story.ownerless else [self._owner],
-            }
-            body = {
-                "apiVersion": f"{CAPI}/v1beta2",
-                "spec": {"clusterName": "prod", "providerID": host.provider_id},
-                "status": {"addresses": [{"address": f"10.0.0.{number}"}], "conditions": []},
-            }
-            host.uid = self.store.create("machines", merged(body, {"metadata": meta}), NAMESPACE)["metadata"]["uid"]
+            body = manifests.machine(story, host, self._owner, annotations)
+            host.uid = self.store.create("machines", body, NAMESPACE)["metadata"]["uid"]
         if self.clock.now:
             self.clock.say(f"{host.name} is created" + " and will never join" * host.dud)
             self.nudge()
@@ -155,23 +103,22 @@ class World:
 
     def _join(self, host):
         story, store = self.story, self.store
-        labels = {"topology.kubernetes.io/zone": f"z{host.number % story.zones}"}
         if story.control_plane:
-            labels["node-role.kubernetes.io/control-plane"] = ""
             self.members[host] = True
-        status = {
-            "conditions": [{"type": "Ready", "status": "True"}],
-            "nodeInfo": {"bootID": "0", "kubeletVersion": story.version},
-            "addresses": [{"address": f"10.0.0.{host.number}"}],
-        }
-        body = {"metadata": {"name": host.name, "labels": labels}, "spec": {"providerID": host.provider_id}}
-        node, host.joined = store.create("nodes", body | {"status": status}), True
+        node, host.joined = store.create("nodes", manifests.node(story, host)), True
         if story.plain:
             host.uid = node["metadata"]["uid"]
             if story.drain:
                 store.create("pods", {"metadata": {"name": host.name}, "spec": {"nodeName": host.name}}, "apps")
         else:
-            store.edit("machines", host.name, {"status": {"nodeRef": {"name": host.name}}})
+            joined = {"currentStatus": {"phase": "Running"}} if story.gardener else {"nodeRef": {"name": host.name}}
+            store.edit("machines", host.name, {"status": joined})
+        if not self.initialised:
+            self.initialised = True
+            self.api_server_changed(True)
+            # The Cluster and its control plane each learn of it in their own time.
+            self.clock.after(_PACE_S, store.edit, self._owners, "owner", {"status": {"initialized": True}})
+            self.clock.after(2 * _PACE_S, store.edit, "clusters", "prod", manifests.cluster(True))
 
     def destroy(self, host):
         host.retired = True
@@ -186,7 +133,7 @@ class World:
     # etcd
 
     def count_votes(self):
-        if not self.story.control_plane:
+        if not (self.story.control_plane and self.initialised):
             return
         voters = {host: host.etcd_runs for host, votes in self.members.items() if votes}
         self.store.record("voters", voters)
@@ -195,7 +142,7 @@ class World:
         if self.quorate != majority(sum(voters.values()), len(voters)):
             self.quorate = not self.quorate
             self.clock.say(f"etcd has {'quorum again' if self.quorate else 'lost its quorum'}")
-            self.quorum_changed()
+            self.api_server_changed(self.quorate)
 
     def remove_member(self, host):
         self.members.pop(host, None)
@@ -246,12 +193,12 @@ class World:
                 self.store.put("nodes", with_conditions(node, [{"type": "Ready", "status": ready}]))
                 self.clock.say(f"Node {host.name} is Ready={ready}")
         elif not (host.joined or host.dud or host.ailments or "deletion" in host.since):
-            if self._waited(host, "boot", JOIN_S):
+            if self._waited(host, "boot", JOIN_S if self.initialised else INIT_S):
                 self._join(host)
                 self.count_votes()
                 self.clock.say(f"{host.name} joins")
                 self.nudge()
-            elif self.story.control_plane:
+            elif self.story.control_plane and self.initialised:
                 self.members[host] = False
         elif not host.joined:
             self.members.pop(host, None)
@@ -267,7 +214,9 @@ class World:
             self._finish_deletion(host, raw)
         elif all(condition(raw, kind).get("status") == "False" for kind in ("HealthCheckSucceeded", "OwnerRemediated")):
             busy = story.control_plane and any(map(deleting, store["machines"].values()))
-            if self._waited(host, "order", story.owner_delay) and not busy:
+            # An order from before `kubeadm init` ended is void: only the owner can close that race.
+            came_up = story.unborn and self.initialised and len(self.hosts) == 1
+            if self._waited(host, "order", story.owner_delay) and not (busy or came_up):
                 self.clock.say(f"its owner deletes {host.name}")
                 store.delete("machines", host.name)
                 self.nudge()
@@ -306,7 +255,7 @@ class World:
             # A machine that was made in the meantime may count as the replacement just as well.
             if len(self._vacancies) == 1 and not busy and self.everyone[-2].born <= self._vacancies[0].born:
                 host.predecessor = self._vacancies[0]
-            if len(self.hosts) == self.size and not busy:
+            if (len(self.hosts) == self.size or not self.initialised) and not busy:
                 self._vacancies = []
 
     # The providers
