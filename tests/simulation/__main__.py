@@ -1,37 +1,17 @@
 """python -m tests.simulation --seeds N [--start S] [--jobs J]"""
 
 import argparse
-import gc
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+from tests.simulation.batches import batch, collect_by_hand
 from tests.simulation.history import play, shortest
 from tests.simulation.story import draw
 
 _CHUNK = 100
 _PROGRESS_S = 15
-
-
-def collect_by_hand():
-    """All that a history makes lives until its end. Freeing it then lets the next use memory that is still cached."""
-    gc.freeze()
-    gc.disable()
-
-
-def batch(seeds):
-    """How many histories had each thing in them, the seeds that broke each rule, and the CPU time."""
-    began, covered, broken = time.process_time(), Counter(), {}
-    for seed in seeds:
-        history = play(draw(seed))
-        covered.update(history.seen.keys())
-        if history.broken:
-            broken.setdefault(history.rule, []).append(seed)
-        del history
-        gc.collect(0)
-    gc.collect()
-    return covered, broken, time.process_time() - began
 
 
 def tally(played, broken, spent):

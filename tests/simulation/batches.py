@@ -1,0 +1,28 @@
+"""The work of one process in a long run. A process that is not forked cannot import it from `__main__`."""
+
+import gc
+import time
+from collections import Counter
+
+from tests.simulation.history import play
+from tests.simulation.story import draw
+
+
+def collect_by_hand():
+    """All that a history makes lives until its end. Freeing it then lets the next use memory that is still cached."""
+    gc.freeze()
+    gc.disable()
+
+
+def batch(seeds):
+    """How many histories had each thing in them, the seeds that broke each rule, and the CPU time."""
+    began, covered, broken = time.process_time(), Counter(), {}
+    for seed in seeds:
+        history = play(draw(seed))
+        covered.update(history.seen.keys())
+        if history.broken:
+            broken.setdefault(history.rule, []).append(seed)
+        del history
+        gc.collect(0)
+    gc.collect()
+    return covered, broken, time.process_time() - began
