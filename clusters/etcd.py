@@ -25,7 +25,10 @@ CHANGE_S = 4.0
 _SLOW_S = 0.5
 _NAMESPACE, _CLIENT_PORT = "kube-system", 2379
 # etcd refuses with these before it proposes the change. They share their codes with network errors.
-_REFUSALS = ("unhealthy cluster", "not enough started members", "not leader", "bad leader transferee")
+_REFUSALS = (
+    *("unhealthy cluster", "not enough started members", "not leader", "bad leader transferee"),
+    *("permission denied", "user name is empty"),
+)
 
 
 @dataclass
@@ -38,6 +41,10 @@ class _Reply:
     leader: int = 0
     members: list[Any] = field(default_factory=list)
     linearizable: bool = False
+
+    @property
+    def ids(self) -> set[int]:
+        return {member.ID for member in self.members}
 
 
 class Etcd:
@@ -95,6 +102,10 @@ class Etcd:
         if time.monotonic() - began > _SLOW_S:  # the good answers have aged while we waited for the silent
             replies |= self._ask(route for route, reply in replies.items() if reply.linearizable)
         witness = self._witness(replies)
+        for reply in replies.values():
+            # One that lost its data and founded the cluster anew has the same ids, and a quorum of its own.
+            if reply.linearizable and reply.ids != witness.ids:
+                reply.health, reply.detail = "unhealthy", "it lists other members than its peers do"
         by_id = {reply.member: reply for reply in replies.values()}
 
         def described(listed: Any) -> Member:
@@ -114,9 +125,9 @@ class Etcd:
             raise ClusterError("the endpoints belong to more than one etcd cluster")
         best = max(replies.values(), key=lambda reply: (bool(reply.members), reply.linearizable, len(reply.members)))
         if not best.members:
-            secret = self._credentials.secret
             raise ClusterError(
-                f"no member answers with the credentials of Secret {secret}: {best.route}: {best.detail}"
+                f"no member answers with the credentials of Secret {self._credentials.secret}, "
+                f"or none has had quorum since it started: {best.route}: {best.detail}"
             )
         return best
 
@@ -129,26 +140,36 @@ class Etcd:
         reply, deadline = _Reply(route), time.monotonic() + PROBE_S
         maintenance, cluster = rpc.MaintenanceStub(channel), rpc.ClusterStub(channel)
 
-        def ask(call: Callable[..., Any], request: object) -> Any:
-            return call(request, timeout=max(deadline - time.monotonic(), 0.01))
+        def ask(call: Any, request: object) -> Any:
+            return call.future(request, timeout=max(deadline - time.monotonic(), 0.01))
 
+        def introduce() -> tuple[Any, Any]:
+            return ask(maintenance.Status, rpc.StatusRequest()), ask(cluster.MemberList, rpc.MemberListRequest())
+
+        # Status and MemberList answer without quorum too, and so name the members of a cluster that has lost it.
+        status, listed = introduce()
+        read = ask(rpc.KVStub(channel).Range, rpc.RangeRequest(key=b"health", count_only=True))
+        raised = ask(maintenance.Alarm, rpc.AlarmRequest(action=rpc.AlarmRequest.GET))  # this goes through the raft log
         try:
-            status = ask(maintenance.Status, rpc.StatusRequest())
-            reply.member, reply.cluster, reply.health = status.header.member_id, status.header.cluster_id, "unhealthy"
-            # Status and MemberList answer without quorum too, and so name the members of a cluster that has lost it.
-            reply.leader, reply.members = status.leader, list(ask(cluster.MemberList, rpc.MemberListRequest()).members)
-            ask(rpc.KVStub(channel).Range, rpc.RangeRequest(key=b"health", count_only=True))
-            reply.linearizable = True
-            reply.members = list(ask(cluster.MemberList, rpc.MemberListRequest()).members)
-            reply.leader = ask(maintenance.Status, rpc.StatusRequest()).leader
-            alarms = ask(maintenance.Alarm, rpc.AlarmRequest(action=rpc.AlarmRequest.GET)).alarms
+            header, reply.leader = status.result().header, status.result().leader
+            reply.member, reply.cluster, reply.health = header.member_id, header.cluster_id, "unhealthy"
+            reply.members = list(listed.result().members)
+            read.result()
+            status, listed = introduce()  # only what it says after that read is up to date
+            reply.leader, reply.members, reply.linearizable = (
+                status.result().leader,
+                list(listed.result().members),
+                True,
+            )
+            alarms = raised.result().alarms
         except grpc.RpcError as error:
             tunnel = self._tunnels.get(route)
             reply.detail = (tunnel and tunnel.error) or _brief(error.details() or error.code().name)
             if not reply.member and not tunnel and "refused" in reply.detail.lower():
                 reply.health = "down"
             return reply
-        own = [_ALARMS.get(alarm.alarm, "unknown") for alarm in alarms if alarm.memberID == reply.member]
+        # An alarm that names no member, as most for corruption do, may be about any of them.
+        own = [_ALARMS.get(a.alarm, "unknown") for a in alarms if a.memberID not in reply.ids - {reply.member}]
         reply.health, reply.detail = ("unhealthy", f"alarm {', '.join(own)}") if own else ("healthy", "")
         return reply
 

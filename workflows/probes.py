@@ -1,4 +1,4 @@
-"""The probes. They only read, so anyone may send them."""
+"""The probes. They change nothing, so anyone may send them."""
 
 from clusters import objects
 from clusters.errors import ClusterError
