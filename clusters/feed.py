@@ -8,7 +8,7 @@ from typing import NamedTuple
 import structlog
 
 from clusters.errors import ApiError, ClusterError
-from clusters.kube import Kube, Resource
+from clusters.kube import Kube, Resource, within
 from clusters.target import Source
 from machines.snapshots import Snapshot
 from machines.values import Json
@@ -113,9 +113,14 @@ class Feed:
             try:
                 version, heard = self._watch(current, resource, version), time.monotonic()
             except ApiError as error:
-                if error.code != 429 or time.monotonic() + error.retry_after - heard > SILENCE_S:
+                patience = heard + SILENCE_S - time.monotonic()
+                if error.code == 410:  # routine after a server's restart, and no outage if a list is quick
+                    with within(patience):
+                        heard, version = time.monotonic(), self._list(current, resource)
+                elif error.code == 429 and error.retry_after <= patience:
+                    time.sleep(error.retry_after or 1)  # a list would only add to the server's load
+                else:
                     raise
-                time.sleep(error.retry_after or 1)  # a list would only add to the server's load
             finally:
                 self._served_at = time.monotonic()
             time.sleep(max(0.0, began + 0.2 - time.monotonic()))

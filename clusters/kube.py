@@ -4,6 +4,7 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -26,6 +27,18 @@ _ALIVE_S = 2.0
 
 Query = Mapping[str, str | int]
 PatchForm = Literal["merge", "json", "strategic-merge"]
+
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+
+
+@contextmanager
+def within(seconds: float) -> Iterator[None]:
+    """This thread's requests end by then. The server is told, or one in its queue could take effect much later."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 class Resource(NamedTuple):
@@ -78,6 +91,10 @@ class Kube:
         form: PatchForm | None = None,
         timeout: float = REQUEST_S,
     ) -> Json:
+        if deadline := _deadline.get():
+            if (timeout := min(timeout, deadline - time.monotonic())) < 0.01:
+                raise ClusterError(f"no time was left for a request to {self.host}")
+            query = {**(query or {}), "timeout": f"{timeout:.2f}s"}
         with self._answered():
             data = self._send(method, path, body, query, form, timeout, preload=True).data
         try:

@@ -55,10 +55,14 @@ class Survey:
 
 
 class Peer(NamedTuple):
-    """A control plane machine."""
+    """A machine and its Node."""
 
     machine: Machine
     node: Node | None
+
+    @property
+    def control_plane(self) -> bool:
+        return self.machine.control_plane or bool(self.node and self.node.control_plane)
 
     @classmethod
     def of(cls, machine: Machine, node: Node | None, nodes: Iterable[Node]) -> "Peer":

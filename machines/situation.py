@@ -37,7 +37,7 @@ class Situation:
 
     @property
     def control_plane(self) -> bool:
-        return self.machine.control_plane or bool(self.node and self.node.control_plane)
+        return Peer(self.machine, self.node).control_plane
 
     @property
     def never_initialised(self) -> bool:

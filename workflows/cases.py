@@ -104,7 +104,6 @@ class Cases:
             return
 
         peer, status = view.peer(machine), repair.status
-        in_control_plane = machine.control_plane or bool(peer.node and peer.node.control_plane)
         under_way = status.action if status.phase == "Running" or status.in_doubt else None
         case.situation = s = Situation(
             now=case.now,
@@ -116,15 +115,15 @@ class Cases:
             policies={coverage.name: coverage.spec for coverage in binding},
             owners=owners,
             hold_all=view.management.hold_all,
-            others=[view.peer(m) for m in view.control_plane() if m.uid != uid] if in_control_plane else (),
-            survey=self._survey(lead.name, uid) if in_control_plane else None,
+            others=[view.peer(m) for m in view.control_plane() if m.uid != uid] if peer.control_plane else (),
+            survey=self._survey(lead.name, uid) if peer.control_plane else None,
         )
         overview = Overview(
             pressures=[self._pressure(coverage, machine, repair) for coverage in binding],
             attempt=case.attempt,
             limits=limits,
             stopped_by=book.stopped_by(uid),
-            history=self._history(repair, s, in_turn) if in_control_plane else History(),
+            history=self._history(repair, s, in_turn) if peer.control_plane else History(),
         )
         case.gates = list(gates.answers(s, overview))
 

@@ -7,15 +7,18 @@ from functools import cached_property
 from clusters import ours
 from clusters.errors import ClusterError
 from clusters.etcd import Etcd
+from clusters.kube import within
 from machines import gates, health, slots
 from machines.gates import Answer
-from machines.journal import ACT_WITHIN_S
+from machines.journal import ACT_WITHIN_S, CLAIM_S
 from machines.policy import EtcdAccess
 from machines.quorum import Peer
 from machines.remediation import Remediation, Step, StepName
 from machines.situation import Situation, orphan
 from machines.snapshots import Machine
 from workflows.reading import Context, Reader
+
+_TRANSIT_S = 1.0
 
 
 class Held(Exception):
@@ -47,11 +50,14 @@ class Job(ExitStack):
         return self.reader.machine(spec.machine) if spec.machine else orphan(spec)
 
     def situation(self, *, measure: bool) -> Situation | None:
-        """None if the machine is gone. A measurement takes time, so everything else is read again after it."""
-        s = self._read()
-        if not (s and measure and s.needs_survey):
-            return s
-        survey = self.etcd.survey(external=bool(s.owner and s.owner.external_etcd))
+        """None if the machine is gone. A measurement takes time, so everything else is read after it."""
+        external = False
+        if not (measure and self.status.member):  # else the journal says that there is an etcd to measure
+            s = self._read()
+            if not (s and measure and s.needs_survey):
+                return s
+            external = bool(s.owner and s.owner.external_etcd)
+        survey = self.etcd.survey(external=external)
         return replace(s, survey=survey) if (s := self._read()) else None
 
     def _read(self) -> Situation | None:
@@ -70,7 +76,7 @@ class Job(ExitStack):
             peer = Peer(machine, None)
         others: list[Peer] = []
         removed = status.done(StepName.REMOVE_MEMBER)
-        if machine.control_plane or (peer.node and peer.node.control_plane):
+        if peer.control_plane:
             peers, nodes = reader.control_plane(has_nodes=(info.initialised or machine.joined) and not removed)
             peer, others = Peer.of(*peer, nodes), [p for p in peers if p.machine.uid != machine.uid]
         selecting = {name: p for name, p in policies.items() if p.selector.matches(machine.labels) or spec.etcd_member}
@@ -127,4 +133,5 @@ class Job(ExitStack):
             raise ClusterError("it holds no repair slot")
         if (taken := context.stopwatch() - self._began) > ACT_WITHIN_S:
             raise ClusterError(f"its checks began {taken:.0f}s ago, which is too long to act on them")
+        self.enter_context(within(CLAIM_S - _TRANSIT_S - taken))  # whoever takes over must find our request ended
         self.sent = True

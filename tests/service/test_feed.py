@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from clusters.errors import ApiError, Unreachable
+from clusters.errors import ApiError, ClusterError, Unreachable
 from clusters.feed import Changed, Feed, Listed, Lost
+from clusters.kube import NODES, within
 from clusters.kubeconfig import from_secret
 from clusters.target import NODE_SOURCE
 from nodemend.lab import wait_for
@@ -110,9 +111,19 @@ def test_a_watch_resumes_lists_again_after_410_and_notices_silence(lab, meddler)
         assert isinstance(change, Changed) and change.item.unreachable
 
         meddler.watches = "gone"
-        assert [type(news.get(timeout=60)) for _ in range(2)] == [Lost, Listed]
+        assert isinstance(news.get(timeout=60), Listed)
         meddler.watches = "hang"
         assert isinstance(news.get(timeout=60).error, Unreachable)
+
+
+def test_the_server_is_told_a_deadline_and_nothing_is_sent_after_it(meddler):
+    kube = from_secret(meddler.kubeconfig.encode())
+    with within(600):
+        kube.get(NODES.path(), timeout=60)
+        with within(0), pytest.raises(ClusterError, match="no time was left"):
+            kube.get(NODES.path())
+    kube.get(NODES.path(), timeout=60)
+    assert meddler.paths == [f"{NODES.path()}?timeout=60.00s", NODES.path()]
 
 
 def test_a_proxys_404_is_not_taken_for_an_empty_cluster(meddler):
