@@ -7,6 +7,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER
 
 broker_connection_retry_on_startup = True
 broker_connection_max_retries = None
+broker_channel_error_retry = True  # Redis answers with an error when it is demoted or full
 # `tasks.broker` makes broker_url, broker_use_ssl and broker_transport_options from this and the Redis URL.
 transport = {
     "socket_timeout": 5,
@@ -17,6 +18,7 @@ transport = {
     "health_check_interval": 5,
     "max_retries": 0,  # of a publisher's connection; a worker's own tries for ever
     "priority_steps": [0],
+    "ack_emulation": False,  # see task_acks_late
 }
 
 task_default_queue = "nodemend.steps"
@@ -29,6 +31,7 @@ accept_content = ["json"]
 task_acks_late = False
 task_publish_retry = False
 task_ignore_result = True
+result_backend_thread_safe = True  # else each new thread searches the installed packages for one
 
 # With a limit, repairs that are waiting for a thread would keep the probes in the queue.
 worker_prefetch_multiplier = 0

@@ -26,6 +26,8 @@ app.set_default()  # the pool's threads look tasks up in the default app
 
 
 def configure(url: str) -> None:
+    for name in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"):
+        os.environ.pop(name, None)  # Celery would prefer it to our setting
     app.conf.update(broker.settings(url, celeryconfig.transport))
 
 
@@ -41,7 +43,9 @@ def store() -> Store:
 
 
 def send(task: str, args: Sequence[object]) -> None:
-    try:
-        app.send_task(PREFIX + task, args, headers={"enqueued": time.time()}, ignore_result=True)
-    except _ERRORS as error:
-        raise Unreachable(f"cannot reach Redis: {error}") from error
+    with app.producer_or_acquire() as producer:
+        try:
+            app.send_task(PREFIX + task, args, headers={"enqueued": time.time()}, ignore_result=True, producer=producer)
+        except _ERRORS as error:
+            producer.connection.collect()  # it may lead to a server that is no longer the primary
+            raise Unreachable(f"cannot reach Redis: {error}") from error

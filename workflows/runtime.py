@@ -30,6 +30,7 @@ Send = Callable[[str, Sequence[object]], None]
 _THREADS = 2048
 _BATCH = 2000
 _SAVE_PERIOD_S = 0.1
+_TRIM_PERIOD_S = 5.0
 _STALLED_S = 60.0
 
 log = structlog.get_logger()
@@ -101,11 +102,15 @@ class Runtime:
         return edge
 
     def _publish(self) -> None:
+        trimmed = 0.0
         while True:
             queued, task, args = self.outgoing.get()
             if time.monotonic() - queued < 5:  # else the watcher has sent it again already
                 with suppress(ClusterError):  # which shows as NoFreshView
                     self._send(task, args)
+                    if queued > trimmed + _TRIM_PERIOD_S and (watcher := self._watcher):
+                        trimmed = queued
+                        self.records.trim(len(watcher.clusters))
 
     def _save(self) -> None:
         batch: dict[tuple[str, str], bytes | None] = {}

@@ -12,11 +12,10 @@ from machines.health import Record
 from machines.quorum import Survey
 from machines.values import Model
 
-_PROBES = "nodemend:probes"
-_KEPT_PROBES = 2000
-# The watcher sends again whatever is still due, so a queue that nobody reads may lose its oldest tasks.
-QUEUES = ("nodemend.probes", "nodemend.steps")
-_KEPT_TASKS = 10_000
+PROBE_QUEUE, STEP_QUEUE = "nodemend.probes", "nodemend.steps"
+_KEPT_PROBES_EACH, _KEPT_STEPS = 3, 10_000
+_RESULTS = "nodemend:probes"
+_KEPT_RESULTS = 2000
 
 
 class ProbeResult(Model):
@@ -72,18 +71,22 @@ class Store:
             batch = redis.pipeline(transaction=False)
             for (cluster, field), data in entries.items():
                 batch.hset(_key(cluster), field, data) if data else batch.hdel(_key(cluster), field)
-            for queue in QUEUES:
-                batch.ltrim(queue, 0, _KEPT_TASKS)
             batch.execute()
+
+    def trim(self, clusters: int) -> None:
+        """Drop the oldest tasks of a queue that nobody reads. The watcher sends again whatever is still due."""
+        with self._redis() as redis:
+            redis.ltrim(PROBE_QUEUE, 0, _KEPT_PROBES_EACH * (clusters + 10))
+            redis.ltrim(STEP_QUEUE, 0, _KEPT_STEPS)
 
     def report(self, result: ProbeResult) -> None:
         with self._redis() as redis:
-            redis.xadd(_PROBES, {"result": result.model_dump_json()}, maxlen=_KEPT_PROBES)
+            redis.xadd(_RESULTS, {"result": result.model_dump_json()}, maxlen=_KEPT_RESULTS)
 
     def results(self, after: str) -> tuple[str, list[ProbeResult]]:
         """Wait a moment for probe results newer than `after`, which starts as "0". Returns the next `after`."""
         with self._redis() as redis:
-            entries = [entry for _, entries in redis.xread({_PROBES: after}, block=1000) for entry in entries]
+            entries = [entry for _, entries in redis.xread({_RESULTS: after}, block=1000) for entry in entries]
         if not entries:
             return "0" if after != "0" and not self._holds(after) else after, []
         return entries[-1][0].decode(), [ProbeResult.model_validate_json(fields[b"result"]) for _, fields in entries]
@@ -91,7 +94,7 @@ class Store:
     def _holds(self, entry: str) -> bool:
         """Ids follow the server's clock, so after a loss or a failover the new ones may be the lower."""
         with self._redis() as redis:
-            return bool(redis.xrange(_PROBES, entry, entry))
+            return bool(redis.xrange(_RESULTS, entry, entry))
 
     @contextmanager
     def _redis(self) -> Iterator[Any]:
@@ -99,6 +102,8 @@ class Store:
             self._client = self._client or self._connect()
             yield self._client
         except self._errors as error:
+            if self._client:  # they may lead to a server that is no longer the primary
+                self._client.connection_pool.disconnect(inuse_connections=False)
             raise Unreachable(f"cannot reach Redis: {error}") from error
 
 

@@ -18,6 +18,7 @@ from nodemend.lab.scope import Scope
 from tasks import app, broker
 from tests.deploy.chart import ROOT, fetch
 from tests.support import await_verdict, policy
+from workflows.store import PROBE_QUEUE
 
 PASSWORD, SENTINEL_PASSWORD = "hunter2/@:?#;+%", "swordfish+&"
 LOGIN = f":{quote(PASSWORD, safe='')}@"
@@ -155,6 +156,35 @@ def test_repairs_go_on_after_the_master_and_a_sentinel_die(lab, tls):
     wait_for("the repair", lambda: names[0] in cluster.deleted, 120)
     assert "Connection to broker lost" in service.log()
     assert discreet(service.log())
+
+
+def test_repairs_go_on_after_the_primary_is_demoted_and_keeps_its_clients(lab):
+    """As behind a managed service's primary endpoint. A broker URL in the environment is not ours."""
+    servers = Servers(lab.scope, tls=False)
+    old, new = servers.start(password=""), servers.start(password="")
+    endpoint, cluster = lab.relay(old), lab.cluster()
+    names = cluster.add_workers(3)
+    policy(cluster)
+    stray = {"CELERY_BROKER_URL": f"redis://127.0.0.1:{lab.scope.port()}"}
+    service = lab.service("run", args=["--redis", f"redis://127.0.0.1:{endpoint.port}"], env=stray)
+    await_verdict(cluster, names, seconds=120)
+
+    endpoint._to = new
+    with Redis("127.0.0.1", old) as demoted:
+        demoted.replicaof("127.0.0.1", new)
+    with Redis("127.0.0.1", new) as primary:
+        wait_for("probes go through the new one", lambda: primary.xlen("nodemend:probes") > 3, 120)
+    cluster.break_machine(names[0])
+    wait_for("the repair", lambda: names[0] in cluster.deleted, 120)
+    assert service.running
+
+
+def test_probes_do_not_pile_up_while_no_worker_runs(lab):
+    with Redis.from_url(lab.redis.url) as redis:
+        redis.lpush(PROBE_QUEUE, *["stale"] * 1000)
+        lab.service("watch")
+        wait_for("only a few are kept", lambda: redis.llen(PROBE_QUEUE) < 50, 60)
+        assert b"probe_api_server" in redis.lindex(PROBE_QUEUE, 0)
 
 
 def test_many_threads_share_the_store(lab, scope):
