@@ -27,6 +27,8 @@ class Cluster:
         self._dirty: dict[str, None] = {}
         self._unreported: dict[Coverage, None] = {}
         self._loaded = self._started = self._swept = False
+        self.compared = False
+        """Its Nodes have been compared with those of the other clusters."""
         self._calm: Calm | None = None
         self._calm_saved_at = 0.0
         self.view = View(management, ref, self)

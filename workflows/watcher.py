@@ -14,8 +14,9 @@ from machines.case import Ending, finish
 from machines.lifecycle import State
 from machines.policy import ClusterRef, TargetName
 from machines.remediation import Remediation
-from machines.snapshots import ClusterInfo, ConfigMap, Machine, Node, Owner, Policy, Rival
+from machines.snapshots import ClusterInfo, ConfigMap, Machine, Owner, Policy, Rival
 from workflows import metrics, repairs, reports
+from workflows.clashes import Twins, clash, seniority
 from workflows.cluster import Cluster
 from workflows.edge import Edge
 from workflows.link import MANAGEMENT
@@ -38,10 +39,7 @@ class Watcher:
         """By UID, the cluster of each policy and each Remediation."""
         self._homeless: dict[str, Remediation] = {}
         self._invalid: set[str] = set()
-        self._samples: dict[ClusterRef, Node] = {}
-        """One Node of each cluster of plain Nodes. Two ways that lead to the same Node lead to the same cluster."""
-        self._twins: dict[ClusterRef, set[ClusterRef]] = {}
-        """What the samples have shown, which still holds when those Nodes are replaced."""
+        self._twins = Twins()
         self._strays: dict[tuple[TargetName, str, str], None] = {}
         self._leading = self._ready = False
         self.management = Management(edge, settings, namespace, self._changed, self._stir_all)
@@ -67,7 +65,7 @@ class Watcher:
             self._stir_all()
         if not self._ready and management.ready:
             self._ready = True
-            for policy in sorted(management.policies.items.values(), key=_seniority):
+            for policy in sorted(management.policies.items.values(), key=seniority):
                 self._policy_changed(None, policy)
             for repair in list(management.remediations.items.values()):
                 self._remediation_changed(None, repair)
@@ -83,7 +81,8 @@ class Watcher:
 
     def _settle(self, cluster: Cluster, now: float) -> None:
         try:
-            self._sample(cluster)
+            if self._twins.compare(cluster, self.clusters.values()):
+                self._find_clashes()
             cluster.settle(now)
         except Exception:  # one odd cluster must not stop the others
             self._edge.fault(str(cluster.ref))
@@ -157,36 +156,14 @@ class Watcher:
             self._policy_changed(policy, policy)
 
     def _problem(self, policy: Policy) -> str:
-        if not (policy.spec and policy.cluster):
+        if not (policy.spec and (ref := policy.cluster)):
             return policy.problem
-        management = self.management
-        return management.settings.problem(policy.spec, policy.namespace, management.namespace) or self._clash(policy)
-
-    def _clash(self, policy: Policy) -> str:
-        """Two ways to the same machines would each have slots of their own. The older policy keeps its way."""
-        assert policy.cluster
-        ref = policy.cluster
         if TARGETS[ref.target].machines:
-            others = self._by_home.get((ref.target, (ref.namespace, ref.name)), [])
+            alike = self._by_home.get((ref.target, (ref.namespace, ref.name)), [])
         else:
-            sample, twins = self._samples.get(ref), self._twins.setdefault(ref, set())
-            alike = [cluster for cluster in self.clusters.values() if cluster.ref.target == ref.target]
-            found = ((c.ref, c.view.nodes.get("", sample.name)) for c in alike if sample)
-            twins.update(other for other, node in found if node and sample and node.uid == sample.uid)
-            others = [cluster for cluster in alike if cluster.ref in twins]
-        rivals = [c.policy for other in others if other.ref != ref for c in other.judge.policies.values()]
-        older = [rival for rival in rivals if _seniority(rival) < _seniority(policy)]
-        if not older:
-            return ""
-        return (
-            f"policy {older[0].namespace}/{older[0].name} reaches the same machines; use its namespace and its Secret"
-        )
-
-    def _sample(self, cluster: Cluster) -> None:
-        nodes = cluster.view.nodes
-        if not cluster.view.target.machines and cluster.ref not in self._samples and nodes.listed and nodes.items:
-            self._samples[cluster.ref] = next(iter(nodes.items.values()))
-            self._find_clashes()
+            alike = [cluster for twin in self._twins[ref] if (cluster := self.clusters.get(str(twin)))]
+        management = self.management
+        return management.settings.problem(policy.spec, policy.namespace, management.namespace) or clash(policy, alike)
 
     def _remediation_changed(self, old: Remediation | None, new: Remediation | None) -> None:
         repair = new or old
@@ -221,7 +198,6 @@ class Watcher:
         cluster = self.clusters[str(ref)] = Cluster(management, ref, self._stir)
         self._by_home.setdefault((ref.target, home), []).append(cluster)
         self._by_namespace.setdefault(ref.namespace, []).append(cluster)
-        self._samples.pop(ref, None)
         management.rediscover(cluster.view.target)
         cluster.repairs.slots.seen(management.notes.get(management.namespace, cluster.repairs.slots.name))
         for machine in management.machines[ref.target][home]:
@@ -266,7 +242,7 @@ class Watcher:
     # Chores, whose cost follows the number of clusters and policies and not of machines
 
     def _find_clashes(self) -> None:
-        for policy in sorted(self.management.policies.items.values(), key=_seniority):
+        for policy in sorted(self.management.policies.items.values(), key=seniority):
             if policy.cluster and not policy.cluster.name:
                 self._policy_changed(policy, policy)
 
@@ -297,18 +273,12 @@ class Watcher:
             self._remediation_changed(repair, repair)
         for machine in cluster.view.machines.values():
             self._strays[ref.target, machine.namespace, machine.name] = None
-        if not any(p.cluster == ref for p in management.policies.items.values()):
-            self._samples.pop(ref, None)
-            self._twins.pop(ref, None)
+        self._twins.keep({policy.cluster for policy in management.policies.items.values()})
         self._find_clashes()
         if note := management.notes.get(management.namespace, cluster.repairs.slots.name):
             path = CONFIG_MAPS.path(note.namespace, note.name)
             job = partial(self._edge.connections.management.delete, path, note.uid, note.version)
             management.outbox.want(("slots", note.name), Priority.ROUTINE, job, lambda _: None, None)
-
-
-def _seniority(policy: Policy) -> tuple[float, str, str]:
-    return policy.created, policy.namespace, policy.name
 
 
 def _unlist(lists: dict[Any, list[Cluster]], key: object, cluster: Cluster) -> None:
