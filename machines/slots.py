@@ -21,7 +21,7 @@ Slots = Mapping[str, Slot]
 _ADAPTER = TypeAdapter(dict[str, Slot])
 
 
-def decode(data: Mapping[str, str]) -> Slots:
+def decode(data: Mapping[str, str]) -> dict[str, Slot]:
     """Unreadable slots are no slots: nobody may act on them, and the watcher writes them anew."""
     try:
         return _ADAPTER.validate_json(data.get("slots", "{}"))

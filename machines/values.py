@@ -57,6 +57,7 @@ def seconds(duration: str) -> float:
     return float(durationpy.from_str(duration).total_seconds())
 
 
+@lru_cache(maxsize=1024)
 def span(length: float) -> str:
     """Seconds as a Go duration, rounded for reading."""
     return str(durationpy.to_str(timedelta(seconds=round(length, 0 if length >= 10 else 1)))) if length >= 0.1 else "0s"
@@ -107,6 +108,7 @@ def stamp(when: float) -> str:
     return datetime.fromtimestamp(int(when), UTC).isoformat().replace("+00:00", "Z")
 
 
+@lru_cache(maxsize=1024)
 def epoch(text: str | None) -> float:
     """An RFC 3339 time in seconds; 0 if there is none. One without a zone is a ValueError."""
     if not text:

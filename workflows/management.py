@@ -54,6 +54,7 @@ class Management:
         for name, target in TARGETS.items():
             self.tables |= {source: Table(partial(changed, name), stirred) for source in _sources(target)}
         self._own = own
+        self.needed_by = {t: [self.tables[source] for source in (*own, *_sources(t))] for t in TARGETS.values()}
         self.policies: Table[Policy] = self.tables[ours.POLICY_SOURCE]
         self.remediations: Table[Remediation] = self.tables[ours.REMEDIATION_SOURCE]
         self.notes: Table[ConfigMap] = self.tables[ours.NOTE_SOURCE]
@@ -79,11 +80,8 @@ class Management:
     def ready(self) -> bool:
         return all(self.tables[source].listed for source in self._own)
 
-    def needed_by(self, target: Target) -> list[Table[Any]]:
-        return [self.tables[source] for source in (*self._own, *_sources(target))]
-
     def outage(self, target: Target, now: float) -> Outage | None:
-        if found := blindness([self.link], self.needed_by(target), now):
+        if found := blindness([self.link], self.needed_by[target], now):
             return found
         if not self.edge.leading():
             return Outage("APIServerUnreachable", "the management API server does not renew our Lease")
@@ -125,7 +123,7 @@ class Management:
             "count": 1,
         }
         job = partial(self.edge.connections.management.create, EVENTS.path(subject.namespace), body)
-        self.outbox.want(("event", next(self._serial)), Priority.ROUTINE, job, lambda _: None, None)
+        self.outbox.want(("event", next(self._serial)), Priority.EVENT, job, lambda _: None, None)
 
 
 def home_of(item: Machine | Rival) -> Home:

@@ -15,12 +15,6 @@ from workflows.timers import Timers
 
 T = TypeVar("T")
 
-# Routine writes wait for this much quiet, so that they do not slow the next failure of a storm; but not for ever.
-_QUIET_S = 0.15
-_PATIENCE_S = 5.0
-_ROUTINE_IN_FLIGHT = 4
-_ROUTINE_BACKLOG = 20_000
-
 log = structlog.get_logger()
 
 
@@ -28,6 +22,14 @@ class Priority(IntEnum):
     FAILURE = 0
     VERDICT = 1
     ROUTINE = 2
+    EVENT = 3
+
+
+# The last two wait for this much quiet, so that they do not slow the next failure of a storm; but not for ever.
+_QUIET_S = 0.15
+_PATIENCE_S = {Priority.ROUTINE: 5.0, Priority.EVENT: 30.0}
+_ROUTINE_IN_FLIGHT = 4
+_ROUTINE_BACKLOG = 20_000
 
 
 class _Request(NamedTuple):
@@ -40,7 +42,7 @@ class _Request(NamedTuple):
 class Outbox:
     def __init__(self, edge: Edge, timers: Timers, limit: int) -> None:
         self._edge, self._timers, self._limit = edge, timers, limit
-        self._queues: list[OrderedDict[Hashable, _Request]] = [OrderedDict() for _ in Priority]
+        self._queues = {priority: OrderedDict[Hashable, _Request]() for priority in Priority}
         self._flying: dict[Hashable, Priority] = {}
         self._resting: set[Hashable] = set()
         self._failures: dict[Hashable, int] = {}
@@ -57,7 +59,7 @@ class Outbox:
         """Replaces what was queued for `key`. Nothing is retried: `again` is called for a new decision instead."""
         if key in self._flying or key in self._resting:
             return
-        for queue in self._queues:
+        for queue in self._queues.values():
             if queue is not self._queues[priority]:
                 queue.pop(key, None)
         queue = self._queues[priority]
@@ -66,36 +68,35 @@ class Outbox:
 
     def cancel(self, key: Hashable) -> None:
         self._failures.pop(key, None)
-        for queue in self._queues:
+        for queue in self._queues.values():
             queue.pop(key, None)
 
     def pending(self, key: Hashable) -> bool:
-        return key in self._flying or any(key in queue for queue in self._queues)
+        return key in self._flying or any(key in queue for queue in self._queues.values())
 
     @property
     def idle(self) -> bool:
-        return not (self._flying or self._resting or any(self._queues))
+        return not (self._flying or self._resting or any(self._queues.values()))
 
     def flush(self, now: float) -> None:
-        if now < self._throttled_until or not self._edge.leading():
+        if not any(self._queues.values()) or now < self._throttled_until or not self._edge.leading():
             return
-        for priority in Priority:
-            queue = self._queues[priority]
-            while (
-                queue and len(self._flying) < self._limit and (priority < Priority.ROUTINE or self._routine_may_go(now))
-            ):
+        for priority, queue in self._queues.items():
+            while queue and len(self._flying) < self._limit and self._may_go(priority, now):
                 key, request = queue.popitem(last=False)
                 self._flying[key] = priority
                 self._edge.run(request.job, partial(self._finished, key, request))
 
-    def _routine_may_go(self, now: float) -> bool:
-        if sum(priority == Priority.ROUTINE for priority in self._flying.values()) >= _ROUTINE_IN_FLIGHT:
+    def _may_go(self, priority: Priority, now: float) -> bool:
+        if priority < Priority.ROUTINE:
+            return True
+        if (routine := sum(flying >= Priority.ROUTINE for flying in self._flying.values())) >= _ROUTINE_IN_FLIGHT:
             return False
-        if any(priority < Priority.ROUTINE for priority in self._flying.values()):
+        if routine < len(self._flying):
             self._busy_at = now
-        oldest = next(iter(self._queues[Priority.ROUTINE].values()))
-        if now < (due := min(self._busy_at + _QUIET_S, oldest.since + _PATIENCE_S)):
-            self._timers.set((self, "quiet"), due, lambda: self.flush(self._edge.now()))
+        oldest = next(iter(self._queues[priority].values()))
+        if now < (due := min(self._busy_at + _QUIET_S, oldest.since + _PATIENCE_S[priority])):
+            self._timers.set((self, priority), due, lambda: self.flush(self._edge.now()))
         return now >= due
 
     def _finished(self, key: Hashable, request: _Request, result: object) -> None:
@@ -117,7 +118,8 @@ class Outbox:
         # The object changed under us, or is gone. The watch is about to say how.
         stale = code in (404, 409, 422)
         metrics.REQUESTS.labels("stale" if stale else "throttled" if code == 429 else "failed").inc()
-        if isinstance(error, ApiError) and code == 429:
+        # A rate limit on Events alone names no wait, and must not hold up the verdicts.
+        if isinstance(error, ApiError) and code == 429 and (error.retry_after or request.again):
             self._throttled_until = now + (error.retry_after or 1)
             self._timers.set((self, "throttle"), self._throttled_until, lambda: self.flush(self._edge.now()))
         if not (again := request.again):

@@ -11,6 +11,7 @@ from machines import admission, journal, progress
 from machines.case import Case, Decision
 from machines.freeze import FRESH_S
 from machines.gates import MEASURING, Answer
+from machines.lifecycle import State
 from machines.quorum import Survey
 from machines.remediation import MachineRef, Remediation, RemediationSpec, StepName
 from machines.slots import Slot
@@ -25,7 +26,11 @@ from workflows.slots import SlotKeeper
 from workflows.store import ProbeResult
 
 _SURVEY_PERIOD_S = 4.0
+# A member that hangs takes 2 s to measure, so that starts this long before its machine fails.
+_SURVEY_AHEAD_S = 3.0
 _RESEND_S = 3.0
+# A step has not stalled while it waits its turn, for which each other one that is due may take this long.
+_TURN_S = 0.1
 # After a worker has found a gate closed, our own view needs a moment to show the same.
 _COOL_DOWN_S = 2.0
 # A Remediation may reach us before its machine or its policy does, as each has its own watch.
@@ -94,7 +99,7 @@ class Repairs:
             self._management.outbox.cancel(("create", uid))
         else:
             hold, until = self._begin(uid, now)
-            wake = min(wake, until)
+            wake = min(wake, until, self._anticipate(uid, now))
         return min(wake, self._show(uid, hold, now))
 
     def dispatch(self, uid: str, now: float) -> float:
@@ -103,7 +108,9 @@ class Repairs:
         # While our hook is off it may have to be put back, which cannot wait.
         poll = FRESH_S if blind and machine and machine.our_hook else journal.POLL_S
         for repair in self.book.of_machine[uid]:
-            if not (name := repair.status.next) or self._management.outbox.pending(("journal", repair.uid)):
+            if not (name := repair.status.next):
+                self._sending.pop(repair.uid, None)
+            if not name or self._management.outbox.pending(("journal", repair.uid)):
                 continue
             if name == StepName.CHECK_REMEDIATOR and blind:
                 continue  # polls of a server that hangs would tie up every worker; the thaw brings us back here
@@ -114,7 +121,7 @@ class Repairs:
                 sending = _Sending(what, now + journal.delay(step, now))
             if now >= sending.due:
                 self._view.edge.send(name, repair.namespace, repair.name)
-                stalled = min(_RESEND_S * 1.5 ** min(sending.times, 9), FRESH_S)
+                stalled = min(_RESEND_S * 1.5 ** min(sending.times, 9), FRESH_S) + _TURN_S * len(self._sending)
                 sending = _Sending(
                     what, now + (poll if step and step.state == "Waiting" else stalled), sending.times + 1
                 )
@@ -163,8 +170,6 @@ class Repairs:
         management.outbox.cancel(key)
         if not repair.status.finished:
             return NEVER
-        if not repair.status.next:
-            self._sending.pop(repair.uid, None)
         periods = (seconds(c.spec.remediation.min_healthy_period) for c in self._judge.policies.values())
         if case.now >= expiry(repair, management) and progress.needed(case, max(periods, default=0.0)):
             return case.now + 3600
@@ -202,6 +207,19 @@ class Repairs:
             priority = Priority.FAILURE if urgent else Priority.ROUTINE
             management.outbox.want(key, priority, job, management.remediations.absorb, partial(self._touch, uid))
         return decision.hold, decision.wake
+
+    def _anticipate(self, uid: str, now: float) -> float:
+        """Have etcd measured for a control plane machine that is about to fail. Returns when that is due."""
+        tracked, wake = self._judge.tracked.get(uid), NEVER
+        if not (tracked and tracked.state == State.UNKNOWN and self._view.peer(tracked.machine).control_plane):
+            return NEVER
+        for name, verdict in tracked.verdicts.items():
+            if verdict.finding and verdict.coverage.acts(uid):
+                if now < (due := verdict.finding.deadline - _SURVEY_AHEAD_S):
+                    wake = min(wake, due)
+                else:
+                    self._survey(name, uid)
+        return wake
 
     def _show(self, uid: str, hold: Answer | None, now: float) -> float:
         tracked, shown = self._judge.tracked.get(uid), self.holds.get(uid)

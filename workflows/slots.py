@@ -1,6 +1,6 @@
 """Keeping one cluster's slots object in step with its Remediations, by compare-and-swap."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -20,7 +20,7 @@ class SlotKeeper:
         """`changed` gets the machines whose slots were written, and whether any slot became free."""
         self._view, self._changed = view, changed
         self.name = ours.slots_name(view.ref)
-        self.held: Slots = {}
+        self.held: dict[str, Slot] = {}
         self._wanted: dict[str, Slot] = {}
         self._dropping: set[str] = set()
         self._orphaned: dict[str, float] = {}
@@ -30,7 +30,7 @@ class SlotKeeper:
     @property
     def taken(self) -> Slots:
         """Held, or about to be. Limits count both."""
-        return {**self.held, **self._wanted}
+        return ChainMap(self._wanted, self.held)
 
     def holds(self, uid: str) -> bool:
         return uid in self.held and uid not in self._dropping
@@ -42,10 +42,10 @@ class SlotKeeper:
         return self._counts[policy] - (own is not None and policy in own.policies)
 
     def want(self, uid: str, slot: Slot | None) -> None:
-        self._stale |= uid in self.held or slot is not None
+        self._stale |= slot is None and uid in self.held
         if slot == self._wanted.get(uid):
             return
-        self._counts = None
+        self._counts, self._stale = None, True
         if slot:
             self._wanted[uid] = slot
         else:

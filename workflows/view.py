@@ -120,7 +120,7 @@ class View:
     @property
     def knows_machines(self) -> bool:
         local = self.target.machines or (self.nodes.listed and self._local_rivals.listed)
-        return bool(local) and all(table.listed for table in self.management.needed_by(self.target))
+        return bool(local) and all(table.listed for table in self.management.needed_by[self.target])
 
     @property
     def knows_nodes(self) -> bool:

@@ -107,6 +107,17 @@ def test_one_node_event_costs_the_same_in_any_fleet(change, requests):
         assert made == requests and calls < small[0] + 45
 
 
+def test_a_refused_event_holds_up_nothing():
+    edge = Idle()
+    outbox = Outbox(edge, Timers(), IN_FLIGHT)
+    outbox.want("event", Priority.EVENT, "event", lambda _: None, None)
+    outbox.flush(edge.time)
+    edge.requests[0][1](ApiError(429, {}))
+    outbox.want("failure", Priority.FAILURE, "failure", lambda _: None, lambda: None)
+    outbox.flush(edge.time)
+    assert [job for job, _ in edge.requests] == ["event", "failure"]
+
+
 def test_requests_are_bounded_failures_go_first_and_retry_after_is_honoured():
     edge, timers = Idle(), Timers()
     outbox = Outbox(edge, timers, IN_FLIGHT)
