@@ -3,13 +3,15 @@
 import base64
 import threading
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from clusters import credentials, kubeconfig, webhook
-from clusters.errors import ClusterError
-from clusters.etcd import Etcd
+from clusters import kubeconfig, webhook
+from clusters.errors import ClusterError, MissingKey
 from clusters.kube import SECRETS, Kind, Kube, Resource
 from machines.policy import ClusterRef, EtcdAccess, SecretKey
+
+if TYPE_CHECKING:
+    from clusters.etcd import Etcd
 
 # Secrets are read again this often, and sooner after a failure. Watching them would need the right to list them all.
 RELOAD_S = 60.0
@@ -67,7 +69,7 @@ class Connections:
             raise ClusterError(f"Secret {namespace}/{name} does not exist; create it with {', '.join(keys)}")
         data = raw.get("data") or {}
         if missing := [key for key in keys if not data.get(key)]:
-            raise credentials.MissingKey(f"Secret {namespace}/{name} has no {missing[0]}; add that key")
+            raise MissingKey(f"Secret {namespace}/{name} has no {missing[0]}; add that key")
         return [base64.b64decode(data[key]) for key in keys]
 
     def resource(self, kube: Kube, kind: Kind) -> Resource | None:
@@ -79,7 +81,10 @@ class Connections:
             self._resolved[kube.host, kind] = (time.monotonic(), resource)
         return resource
 
-    def etcd(self, cluster: ClusterRef, access: EtcdAccess) -> Etcd:
+    def etcd(self, cluster: ClusterRef, access: EtcdAccess) -> "Etcd":
+        from clusters import credentials  # gRPC and cryptography are large, and only workers need them
+        from clusters.etcd import Etcd
+
         def load() -> credentials.Credentials:
             return credentials.load(lambda *names: self.secret(cluster.namespace, *names), cluster.name, access)
 

@@ -9,15 +9,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from clusters.errors import ClusterError
+from clusters.errors import ClusterError, MissingKey
 from machines.policy import EtcdAccess
 
 # Either side of now, which allows for clocks that differ.
 _VALIDITY = timedelta(minutes=30)
-
-
-class MissingKey(ClusterError):
-    """The Secret exists, without a key that is needed."""
 
 
 @dataclass(frozen=True)

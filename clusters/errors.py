@@ -11,6 +11,10 @@ class Unreachable(ClusterError):
     """No answer came, so the request may or may not have had its effect."""
 
 
+class MissingKey(ClusterError):
+    """The Secret exists, without a key that is needed."""
+
+
 class ApiError(ClusterError):
     """The API server refused. The Status body is kept, since 429 and 404 each have several meanings."""
 
