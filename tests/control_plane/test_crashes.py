@@ -64,3 +64,20 @@ def test_a_repair_survives_a_crash(lab, delivery, lost, moment, step):
     assert repair["status"]["retryCount"] == 2
     assert cp.inherited(cluster, victim).items() >= {"machine": victim, "retryCount": 2}.items()
     assert IN_PROGRESS not in cp.annotations(cluster.kcp.get())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_our_hook_is_released_although_the_worker_dies(lab, moment):
+    wire, point = Tripwire(lab), f"{moment}-release_hook"
+    wire.arm(point)
+    wire.service("watch"), wire.service("worker")
+    cluster, (victim, *others) = cp.control_plane(lab, hook=True)
+    cp.policy(cluster)
+    cluster.break_machine(victim)
+    wire.reached(point).restart()
+
+    cp.await_replaced(cluster, victim)
+    assert cluster.deleted == [victim]
+    assert "remove_member" not in wire.effects()
+    assert cp.members(cluster) == {*others, cluster.replacements[victim]}

@@ -18,8 +18,8 @@ class Tripwire:
         (self._folder / "effects").touch()
         self._env = {"TRIPWIRE": str(self._folder), "TRIPWIRE_TWICE": "yes" if twice else ""}
 
-    def service(self, command):
-        return self._lab.service(command, env=self._env, program=[__file__])
+    def service(self, command, args=()):
+        return self._lab.service(command, args=args, env=self._env, program=[__file__])
 
     def arm(self, point):
         (self._folder / f"{point}.armed").touch()
@@ -41,9 +41,12 @@ class Tripwire:
 
 
 def _install(folder, twice):
-    from clusters import capi
+    from clusters import capi, nodes
+    from clusters.connections import Connections
     from clusters.etcd import Etcd
     from clusters.kube import Kube
+    from clusters.remediators import Remediator
+    from machines.policy import HAND_OVER
     from tasks.app import app
     from workflows.job import Job
 
@@ -85,6 +88,11 @@ def _install(folder, twice):
     acting(capi, "set_mark", lambda _, __, mark: "mark_control_plane" if mark else "unmark")
     acting(capi, "set_hook", lambda *_, present: "add_hook" if present else "release_hook")
     acting(Kube, "delete", lambda _, path, *__: "/machines/" in path and "delete_machine")
+    acting(capi, "write_conditions", lambda _, __, changes, **___: changes.get(HAND_OVER) and "hand_over")
+    acting(Remediator, "create", lambda *_: "create_remediator")
+    acting(Connections, "call_webhook", lambda *_: "call_webhook")
+    Connections.call_webhook = staticmethod(Connections.call_webhook)
+    acting(nodes, "taint", lambda *_: "fence_node")
     preceded("__enter__", "claimed")
     preceded("confirm", "checked")
     if twice:

@@ -47,7 +47,10 @@ class Site:
     def effects(self, name):
         return [request["effect"] for request in self.requests if request["machine"]["name"] == name]
 
-    def start(self, port=None, timeout="20s", namespaces=(), args=(), **settings):
+    def start(self, *where, args=(), **settings):
+        self.service = self.lab.service("run", args=[*self.flags(*where, **settings), *args])
+
+    def flags(self, port=None, timeout="20s", namespaces=(), **settings):
         (self.folder / "key").write_text(f"{KEY}\n")
         webhook = {
             "url": f"http://127.0.0.1:{port or self.receiver.server_port}/repair?token={TOKEN}",
@@ -57,7 +60,7 @@ class Site:
         }
         path = self.folder / "settings.yaml"
         path.write_text(yaml.safe_dump({"webhooks": {"provider": webhook}} | settings))
-        self.service = self.lab.service("run", args=["--config", path, *args])
+        return ["--config", path]
 
     def policy(self, *actions, **fields):
         return policy(self.cluster, actions=list(actions or [self.replace]), **fields)
