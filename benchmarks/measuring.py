@@ -3,7 +3,9 @@
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 from clusters.kube import Resource
 from machines.policy import HEALTH
@@ -26,17 +28,30 @@ def peak_mb(process):
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) // 1024
 
 
-class Observer:
-    """When each Machine's verdict changed, and when its deletion began, as another client's watch sees it."""
+def timed(function, *arguments):
+    began = time.monotonic()
+    function(*arguments)
+    return time.monotonic() - began
 
-    def __init__(self, lab):
-        self.verdicts, self.deleted, self.writes = {}, {}, 0
-        lab.management.follow(Resource(f"cluster.x-k8s.io/{lab.capi_version}", "machines"), self._see)
+
+def metrics(service):
+    with suppress(OSError), urlopen(f"{service.url}/metrics") as reply:
+        return reply.read().decode()
+    return ""
+
+
+class Observer:
+    """When a condition of each Machine changed, and when its deletion began, as another client's watch sees it."""
+
+    def __init__(self, lab, server=None, resource=None, kind=HEALTH):
+        self.verdicts, self.deleted, self.writes, self._kind = {}, {}, 0, kind
+        machines = Resource(f"cluster.x-k8s.io/{lab.capi_version}", "machines")
+        (server or lab.management).follow(resource or machines, self._see)
 
     def _see(self, event, machine):
         name, now = machine["metadata"]["name"], time.monotonic()
         self.writes += 1
-        if (status := find_condition(machine, HEALTH).get("status")) != self.verdict(name):
+        if (status := find_condition(machine, self._kind).get("status")) != self.verdict(name):
             self.verdicts[name] = (status, now)
         if event == "DELETED" or is_deleting(machine):
             self.deleted.setdefault(name, now)
@@ -45,4 +60,6 @@ class Observer:
         return self.verdicts.get(name, (None,))[0]
 
     def wait(self, names, status):
-        wait_for(f"verdict {status}", lambda: all(self.verdict(name) == status for name in names), 900)
+        """Returns when the last of them got it."""
+        wait_for(f"{self._kind}={status}", lambda: all(self.verdict(name) == status for name in names), 900)
+        return max(self.verdicts[name][1] for name in names)

@@ -5,6 +5,7 @@ import statistics
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from benchmarks.measuring import Observer, show
@@ -45,7 +46,7 @@ def latency():
         write = statistics.median(map(write_ms, range(30)))
         for role, times in (
             ("worker", list(map(repair_ms, names[:9]))),
-            ("etcd leader", [leader_ms() for _ in range(3)]),
+            ("etcd leader", [leader_ms() for _ in range(5)]),
         ):
             median = statistics.median(times)
             show(
@@ -58,51 +59,51 @@ def latency():
             )
 
 
-class Provider(ThreadingHTTPServer):
-    request_queue_size = 256
-    answered: list[float]
+@contextmanager
+def providing(lab, cluster, workers, seconds):
+    """Start nodemend, and a provider that takes so long. Yields when it answered each call, and a ladder for it."""
+    answered = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            time.sleep(1)
+            time.sleep(seconds)
             self.send_response(204)
             self.end_headers()
-            self.server.answered.append(time.monotonic())
+            answered.append(time.monotonic())
 
         def log_message(self, *_):
             pass
 
+    class Provider(ThreadingHTTPServer):
+        request_queue_size = 256
+
+    with Provider(("127.0.0.1", 0), Handler) as provider:
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        webhook = {"url": f"http://127.0.0.1:{provider.server_port}", "keyFile": str(lab.scope.write("key", "k"))}
+        settings = {"webhooks": {"power": webhook | {"namespaces": [cluster.namespace]}}}
+        flags = ["--config", lab.scope.write("settings.json", json.dumps(settings))]
+        for command in ("watch", *["worker"] * workers):
+            lab.service(command, args=flags)
+        yield answered, [{"type": "Webhook", "webhook": "power"}]
+        provider.shutdown()
+
+
+def at_once(count, workers):
+    """From lifting a pause on the Failed machines to the end of the last provider call. Each takes a second."""
+    with Lab() as lab, providing(lab, cluster := lab.cluster(), workers, seconds=1) as (answered, actions):
+        names = cluster.add_workers(count)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(cluster.break_machine, names, ["False"] * count))
+        policy(cluster, maxUnhealthy="100%", maxInFlight="100%", actions=actions, spec={"paused": True})
+        wait_for("all wait", lambda: time.sleep(1) or sum("status" in r for r in cluster.remediations()) == count, 300)
+        time.sleep(3)
+        began = time.monotonic()
+        edit_policy(lab, cluster, paused=False)
+        wait_for("every call", lambda: len(answered) >= count, 300)
+        show("repairs_at_once", repairs=count, workers=workers, seconds=answered[-1] - began, calls=len(answered))
+        return answered[-1] - began
+
 
 def workers(count=300):
-    """From lifting a pause on 300 Failed machines to the end of the last provider call. Each takes a second."""
-    taken = {}
-    with Lab() as lab, Provider(("127.0.0.1", 0), Provider.Handler) as provider:
-        threading.Thread(target=provider.serve_forever, daemon=True).start()
-        for worker_count in (1, 2):
-            cluster, provider.answered = lab.cluster(), []
-            webhook = {"url": f"http://127.0.0.1:{provider.server_port}", "keyFile": str(lab.scope.write("key", "k"))}
-            settings = {"webhooks": {"power": webhook | {"namespaces": [cluster.namespace]}}}
-            flags = ["--config", lab.scope.write("settings.json", json.dumps(settings))]
-            for command in ("watch", *["worker"] * worker_count):
-                lab.service(command, args=flags)
-            names, actions = cluster.add_workers(count), [{"type": "Webhook", "webhook": "power"}]
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(cluster.break_machine, names, ["False"] * count))
-            policy(cluster, maxUnhealthy="100%", maxInFlight="100%", actions=actions, spec={"paused": True})
-            wait_for("all wait", lambda c=cluster: sum("status" in r for r in c.remediations()) == count, 300)
-            time.sleep(3)
-            began = time.monotonic()
-            edit_policy(lab, cluster, paused=False)
-            wait_for("every call", lambda: len(provider.answered) >= count, 300)
-            taken[worker_count] = provider.answered[-1] - began
-            show(
-                "repairs_at_once",
-                repairs=count,
-                workers=worker_count,
-                seconds=taken[worker_count],
-                calls=len(provider.answered),
-            )
-            lab.reset()
-        provider.shutdown()
-    show("second_worker", speedup=taken[1] / taken[2])
+    show("second_worker", speedup=at_once(count, 1) / at_once(count, 2))

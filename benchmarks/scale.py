@@ -10,10 +10,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from urllib.request import urlopen
 
 from benchmarks import partition
-from benchmarks.measuring import Observer, cpu_seconds, peak_mb, show
+from benchmarks.measuring import Observer, cpu_seconds, metrics, peak_mb, show
 from clusters.kube import NODES, POLICIES
 from nodemend.lab import Lab, wait_for
 from nodemend.lab.hosts import Host
@@ -162,8 +161,3 @@ def run(sizes=(100, 1000, 10_000)):
             watcher_peak_mb=peak_mb(watcher),
             node_kb=node_kb,
         )
-
-
-def metrics(service):
-    with urlopen(f"{service.url}/metrics") as reply:
-        return reply.read().decode()
