@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol
 
@@ -38,8 +38,9 @@ def serving(listen: str, parts: Sequence[Part]) -> Iterator[None]:
             status, body = _answer(self.path.partition("?")[0], parts)
             self.send_response(status)
             self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
-            self.end_headers()
-            self.wfile.write(body)
+            with suppress(OSError):  # the caller has given up
+                self.end_headers()
+                self.wfile.write(body)
 
         def log_message(self, *_: Any) -> None:
             """Kubernetes asks every few seconds."""

@@ -3,4 +3,6 @@
 
 def plain(text: object) -> str:
     """One line in which control characters, and so terminal escapes, are spelled out instead of obeyed."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    if (words := str(text)).isprintable():
+        return words
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in words)

@@ -10,6 +10,7 @@ from clusters import capi, nodes, objects, ours
 from clusters.errors import ClusterError
 from clusters.kube import CONFIG_MAPS, FIELD_MANAGER, NODES, Kube
 from clusters.objects import HOLD_UNTIL, annotations, dig
+from clusters.remediators import Remediator
 from clusters.target import Source, machine_path, write_node_conditions
 from clusters.targets import TARGETS
 from machines import plan, verdicts
@@ -219,11 +220,16 @@ class Search:
             target = actions.remediator(Job(self._context, repair, step, 0.0), step)
             if (raw := target.find()) and not objects.deleting(raw):
                 on = f"{target.kind} {target.namespace}/{target.name}"
-                yield Leftover(raw["metadata"]["uid"], on, ["the whole object"], target.remove)
+                yield Leftover(raw["metadata"]["uid"], on, ["the whole object"], partial(_clean_remediator, target))
 
 
 def _signed(host: Host, *kinds: str) -> list[str]:
     return [kind for kind in kinds if verdicts.ours(host.conditions, kind)]
+
+
+def _clean_remediator(target: Remediator) -> None:
+    target.mark_timed_out(time.time())  # else one whose Node is gone would keep its finalizer
+    target.remove()
 
 
 def _clean_machine(kube: Kube, machine: Machine, kinds: list[str], held: bool) -> None:
