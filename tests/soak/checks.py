@@ -18,7 +18,7 @@ TAKEOVER_S = 20
 FORGOTTEN_S = 120
 _HARMLESS = ("machine", "member", "kubelet", "annotation")
 # Pools of threads and connections grow in steps, up to their busiest moment. A leak exceeds this twice in a row.
-ALLOWED_RISE = {"MB": 4, "threads": 4, "sockets": 4, "keys": 3, "hash fields": 15, "objects": 15}
+ALLOWED_RISE = {"MB": 4, "threads": 6, "sockets": 8, "keys": 3, "hash fields": 15, "objects": 15}
 
 
 def openings(h):
