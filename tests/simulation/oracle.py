@@ -145,10 +145,21 @@ class Oracle:
                 return
             if mine and since is None and ready(nodes, host) != "True":
                 since = at
+        if joined_at is not None and self._namesake_in_view(host):
+            since = joined_at
         slack = self.skew + 1  # creation times are whole seconds
         waited = (now if joined_at is None else joined_at + (now - self._view(now)[0])) - host.born
         bad = now - since + self.skew if since is not None else -1
         self.require(bad >= self.story.timeout or waited + slack >= STARTUP_S, f"early {rule}", host.name)
+
+    def _namesake_in_view(self, host):
+        """A held-up watch still shows an earlier, bad Node of that name. Even so it must serve a timeout of its own."""
+
+        def shows(nodes):
+            bad = ready(nodes, host) in ("False", "Unknown")
+            return bad and nodes[host.name]["spec"]["providerID"] != host.provider_id
+
+        return self._ever("nodes", self._view(self.clock.now), shows)
 
     def _admitted(self, host, raw, thread):
         story, store, decided, name = self.story, self.store, thread.began, raw["metadata"]["name"]

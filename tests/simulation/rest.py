@@ -17,6 +17,8 @@ def _unrest(oracle, world, store):
     repairs, stuck = store["remediations"], []
     for host in world.hosts.values():
         raw = store[world.table].get(host.name)
+        if world.story.plain and not host.joined:  # no API server has ever heard of it
+            continue
         if raw and deleting(raw):
             if not _deletion_waits(oracle, host):
                 yield "deletion stuck", host.name

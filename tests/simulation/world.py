@@ -96,6 +96,8 @@ class World:
         if not story.plain:
             body = manifests.machine(story, host, self._owner, annotations)
             host.uid = self.store.create("machines", body, NAMESPACE)["metadata"]["uid"]
+        if story.control_plane and not story.plain and self.clock.now:  # its owner notes every Machine that it makes
+            self.store.edit(self._owners, "owner", {"status": {"machinesMade": number}})
         if self.clock.now:
             self.clock.say(f"{host.name} is created" + " and will never join" * host.dud)
             self.nudge()
