@@ -111,6 +111,10 @@ class Machine(Host):
     mirrored: frozenset[str] = frozenset()
     """The surfaced condition types on it that we wrote."""
 
+    def own(self, node: Node | None) -> Node | None:
+        """Gardener names a Node before it exists, so a bad one that is older than the Machine is a predecessor's."""
+        return node if node and (self.joined or node.ready or node.created > self.created) else None
+
     def owners(self, find: "Callable[[str, str], Owner | None]") -> "list[Owner]":
         """Its owner, then that one's. `find` looks one up by kind and name."""
         owner = find(self.owner_kind, self.owner_name)

@@ -79,6 +79,9 @@ def forget_endpoint(job: Job, s: Situation) -> Outcome:
 def mark(job: Job, s: Situation) -> Outcome:
     if not (s.owner and s.owner.runs_control_plane):
         return Outcome("Done", "its owner is gone")
+    # The owner was read after the Machine. Had it made the replacement in between, nothing would consume the mark.
+    if not job.machine():
+        return Outcome("Dropped", "the machine is gone")
     # The owner discards a mark that is older than any Machine, so a slow clock of ours must not show.
     at = max(s.now, s.machine.created, *(peer.machine.created for peer in s.others))
     job.confirm()

@@ -69,7 +69,7 @@ class Job(ExitStack):
             return None
         assert status.action
         try:
-            peer = Peer(machine, reader.node(machine.node_name))
+            peer = Peer(machine, machine.own(reader.node(machine.node_name)))
         except ClusterError:
             if not status.committed or machine.bare:
                 raise

@@ -134,7 +134,7 @@ class View:
         )
 
     def node(self, machine: Machine) -> Node | None:
-        return self.nodes.get("", machine.node_name)
+        return machine.own(self.nodes.get("", machine.node_name))
 
     def holder(self, machine: Machine) -> Host | None:
         """The latest snapshot of the object that carries the machine's verdict."""
