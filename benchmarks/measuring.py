@@ -34,6 +34,12 @@ def timed(function, *arguments):
     return time.monotonic() - began
 
 
+def status_write(lab, cluster, name):
+    """How long one bare write to a Machine takes."""
+    change = {"status": {"phase": str(time.time())}}
+    return timed(lab.management.kube.patch, cluster.provider.path(name, "status"), change)
+
+
 def metrics(service):
     with suppress(OSError), urlopen(f"{service.url}/metrics") as reply:
         return reply.read().decode()

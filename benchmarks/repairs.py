@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from benchmarks.measuring import Observer, show
+from benchmarks.measuring import Observer, show, status_write
 from nodemend.lab import Lab, wait_for
 from tests.support import await_repair, edit_policy, policy
 
@@ -25,13 +25,6 @@ def latency():
         lab.service("watch"), lab.service("worker")
         observer.wait([*names, *control_plane], "True")
 
-        def write_ms(number):
-            began = time.monotonic()
-            lab.management.kube.patch(cluster.provider.path(names[-1], "status"), {"status": {"phase": str(number)}})
-            taken = time.monotonic() - began
-            time.sleep(0.05)
-            return taken * 1000
-
         def repair_ms(name):
             due = time.monotonic() + TIMEOUT_S
             cluster.break_machine(name, "False")
@@ -43,7 +36,7 @@ def latency():
             time.sleep(4)  # etcd refuses changes until its newest member has been connected for 5 s
             return repair_ms(cluster.etcd.leader())
 
-        write = statistics.median(map(write_ms, range(30)))
+        write = statistics.median(time.sleep(0.05) or status_write(lab, cluster, names[-1]) for _ in range(30)) * 1000
         for role, times in (
             ("worker", list(map(repair_ms, names[:9]))),
             ("etcd leader", [leader_ms() for _ in range(5)]),

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from benchmarks import partition
-from benchmarks.measuring import Observer, cpu_seconds, metrics, peak_mb, show
+from benchmarks.measuring import Observer, cpu_seconds, metrics, peak_mb, show, status_write, timed
 from clusters.kube import NODES, POLICIES
 from nodemend.lab import Lab, wait_for
 from nodemend.lab.hosts import Host
@@ -20,6 +20,7 @@ from nodemend.lab.objects import erase, merged
 from tests.support import policy
 
 PER_CLUSTER = 100
+ROUNDS = 3
 TIMEOUT_S = 3
 STATUS_PERIOD_S = 300  # how often a kubelet posts a status with no news
 PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
@@ -79,13 +80,17 @@ class Fleet:
         stop.set()
 
     def failure_lag(self):
-        due = {}
-        for name in random.sample(list(self.home), 30):
+        """It holds a write to a Node and one to a Machine, so those are timed on their own too."""
+        due, node_writes, machine_writes = {}, [], []
+        for name in random.sample(list(self.home), 40):
             time.sleep(random.expovariate(3))
             due[name] = time.monotonic() + TIMEOUT_S
-            self.home[name].break_machine(name, "False")
+            node_writes.append(timed(self.home[name].break_machine, name, "False"))
         self.observer.wait(due, "False")
         lags = [self.observer.verdicts[name][1] - at for name, at in due.items()]
+        for name in due:
+            time.sleep(0.1)
+            machine_writes.append(status_write(self.lab, self.home[name], name))
         for name in due:
             self.home[name].heal(name)
         self.observer.wait(due, "True")
@@ -93,11 +98,13 @@ class Fleet:
             "median_ms": statistics.median(lags) * 1000,
             "worst_ms": max(lags) * 1000,
             "early": sum(lag < 0 for lag in lags),
+            "node_write_ms": statistics.median(node_writes) * 1000,
+            "machine_write_ms": statistics.median(machine_writes) * 1000,
         }
 
-    def cpu_per_event_ms(self, watcher, names, count=1500):
+    def cpu_per_event_ms(self, watcher, names, count=1000):
         """Each event changes a Node's condition, so its machine is judged again. Idle use is taken off."""
-        idle = share_of_a_core(watcher, 10)
+        idle = share_of_a_core(watcher, 8)
         used, began = cpu_seconds(watcher), time.monotonic()
         for number, name in enumerate(random.choices(names, k=count)):
             self.home[name].report(name, "False", PRESSURES[0], message=f"{number} MB are free")
@@ -128,8 +135,9 @@ def run(sizes=(100, 1000, 10_000)):
         for size in sizes:
             fleet.grow(size)
             with fleet.heartbeats():
-                quiet = share_of_a_core(watcher, 20) * 100
-                show("failure_lag", machines=size, **fleet.failure_lag())
+                for _ in range(ROUNDS):
+                    show("quiet", machines=size, watcher_cpu_percent=share_of_a_core(watcher, 12) * 100)
+                    show("failure_lag", machines=size, **fleet.failure_lag())
             show(
                 "cpu_per_event",
                 machines=size,
@@ -140,7 +148,6 @@ def run(sizes=(100, 1000, 10_000)):
                 "footprint",
                 machines=size,
                 watcher_peak_mb=peak_mb(watcher),
-                watcher_quiet_cpu_percent=quiet,
                 worker_peak_mb=peak_mb(worker),
             )
             if size == PER_CLUSTER:
