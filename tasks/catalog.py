@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from clusters.errors import ClusterError
 from machines.remediation import StepName
 from tasks.app import PREFIX, app
 from workflows import metrics, steps
+from workflows.link import BUNDLE
 from workflows.probes import Probes
 from workflows.reading import Context
 from workflows.store import ProbeResult, Store
@@ -107,6 +109,15 @@ def probe_api_server(*args: object, **kwargs: object) -> str:
     return error or "the API server answers"
 
 
+def probe_api_servers(*bundle: object, **_: object) -> str:
+    """Side by side, each reporting for itself, so that one that hangs delays no other."""
+    probes = [args for args in bundle if isinstance(args, list)]
+    if not 0 < len(probes) == len(bundle) <= BUNDLE:
+        raise steps.Refused(f"the arguments must be 1 to {BUNDLE} lists of arguments for probe_api_server")
+    with ThreadPoolExecutor(len(probes), "probe") as pool:
+        return "; ".join(pool.map(lambda args: probe_api_server(*args), probes))
+
+
 def probe_etcd(*args: object, **kwargs: object) -> str:
     namespace, policy = _names(args[:2], kwargs, "HealthPolicy")
     survey = _bench.probes.etcd(namespace, policy)
@@ -117,6 +128,7 @@ def probe_etcd(*args: object, **kwargs: object) -> str:
 
 
 _define("probe_api_server", probe_api_server, routine=True)
+_define("probe_api_servers", probe_api_servers, routine=True)
 _define("probe_etcd", probe_etcd, routine=True)
 _define("probe_worker", lambda *_, **__: "alive", routine=True)
 for _name in StepName:

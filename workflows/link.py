@@ -1,6 +1,7 @@
 """Probing one API server through the queue, and judging from that and its watches whether we can see it."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clusters.errors import ApiError, Unreachable
@@ -12,7 +13,9 @@ from workflows.tables import Table
 from workflows.timers import Timers
 
 MANAGEMENT = "management"
-PERIOD_S = 3.0
+BUNDLE = 50
+_PROBE = "probe_api_server"
+_PAUSE_S = 3.0
 _AFTER_FAILURE_S = 1.0
 _RESEND_S = 4.5
 STARTING = Outage("NoFreshView", "the first probe or list has not finished")
@@ -51,7 +54,9 @@ class Link:
                 feed.nudge()
         before = self.outage(now)
         self._answers, self._answered_at, self._error = result.sent, now, result.error
-        self._timers.set((self, "send"), now + (_AFTER_FAILURE_S if result.error else PERIOD_S), self._send)
+        # On whole seconds, so that many clusters' probes can be bundled.
+        due = now + _AFTER_FAILURE_S if result.error else math.ceil(now + _PAUSE_S)
+        self._timers.set((self, "send"), due, self._send)
         self._timers.set((self, "stale"), now + FRESH_S, self._changed)
         if before != self.outage(now):
             self._changed()
@@ -65,8 +70,20 @@ class Link:
 
     def _send(self) -> None:
         self._sent = self._edge.now()
-        self._edge.send("probe_api_server", *self._policy(), self._cluster, self._sent)
+        self._edge.send(_PROBE, *self._policy(), self._cluster, self._sent)
         self._timers.set((self, "send"), self._sent + _RESEND_S, self._send)
+
+
+def bundled(tasks: Iterable[tuple[str, Sequence[object]]]) -> Iterator[tuple[str, Sequence[object]]]:
+    """The same tasks, with the probes in bundles, since a task costs more than a probe does."""
+    probes = []
+    for task, args in tasks:
+        if task == _PROBE:
+            probes.append(args)
+        else:
+            yield task, args
+    for start in range(0, len(probes), BUNDLE):
+        yield "probe_api_servers", probes[start : start + BUNDLE]
 
 
 def blindness(links: Iterable[Link | None], tables: Iterable[Table[Any]], now: float) -> Outage | None:

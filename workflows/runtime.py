@@ -16,9 +16,11 @@ from clusters.errors import ClusterError
 from clusters.feed import Feed, News
 from clusters.kube import Kube
 from clusters.target import Source
+from machines.freeze import FRESH_S
 from machines.policy import ClusterRef
 from workflows import metrics, store
 from workflows.leadership import Leadership
+from workflows.link import bundled
 from workflows.settings import Settings
 from workflows.store import Entry, Store
 from workflows.watcher import Watcher
@@ -30,7 +32,6 @@ Send = Callable[[str, Sequence[object]], None]
 _THREADS = 2048
 _BATCH = 2000
 _SAVE_PERIOD_S = 0.1
-_TRIM_PERIOD_S = 5.0
 _STALLED_S = 60.0
 
 log = structlog.get_logger()
@@ -102,15 +103,17 @@ class Runtime:
         return edge
 
     def _publish(self) -> None:
-        trimmed = 0.0
+        trimmed, sent = 0.0, 0
         while True:
-            queued, task, args = self.outgoing.get()
-            if time.monotonic() - queued < 5:  # else the watcher has sent it again already
-                with suppress(ClusterError):  # which shows as NoFreshView
+            waiting = [self.outgoing.get(), *(self.outgoing.get() for _ in range(self.outgoing.qsize()))]
+            now = time.monotonic()
+            with suppress(ClusterError):  # which shows as NoFreshView; the watcher sends again what is still due
+                for task, args in bundled((task, args) for queued, task, args in waiting if now - queued < FRESH_S):
                     self._send(task, args)
-                    if queued > trimmed + _TRIM_PERIOD_S and (watcher := self._watcher):
-                        trimmed = queued
-                        self.records.trim(len(watcher.clusters))
+                    sent += 1
+                if now > trimmed + FRESH_S:
+                    self.records.trim(sent)
+                    trimmed, sent = now, 0
 
     def _save(self) -> None:
         batch: dict[tuple[str, str], bytes | None] = {}

@@ -13,7 +13,7 @@ from machines.quorum import Survey
 from machines.values import Model
 
 PROBE_QUEUE, STEP_QUEUE = "nodemend.probes", "nodemend.steps"
-_KEPT_PROBES_EACH, _KEPT_STEPS = 3, 10_000
+_KEPT_STEPS = 10_000
 _RESULTS = "nodemend:probes"
 _KEPT_RESULTS = 2000
 
@@ -73,10 +73,10 @@ class Store:
                 batch.hset(_key(cluster), field, data) if data else batch.hdel(_key(cluster), field)
             batch.execute()
 
-    def trim(self, clusters: int) -> None:
-        """Drop the oldest tasks of a queue that nobody reads. The watcher sends again whatever is still due."""
+    def trim(self, recent: int) -> None:
+        """Drop the oldest tasks of a queue that nobody reads. Of probes, only the `recent` ones are of any use."""
         with self._redis() as redis:
-            redis.ltrim(PROBE_QUEUE, 0, _KEPT_PROBES_EACH * (clusters + 10))
+            redis.ltrim(PROBE_QUEUE, 0, recent)
             redis.ltrim(STEP_QUEUE, 0, _KEPT_STEPS)
 
     def report(self, result: ProbeResult) -> None:
