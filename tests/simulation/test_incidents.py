@@ -144,3 +144,15 @@ def test_a_remediator_is_not_polled_while_its_cluster_hangs(monkeypatch):
     played(DIE, Fault("hang_workload", at=3, lasts=60), ladder=("Template", "Delete"), provider="idles")
     assert [at for at in polls if at > 63]
     assert not [at for at in polls if 13 + journal.POLL_S < at < 63]
+
+
+def test_no_mark_is_set_once_the_replacement_exists():
+    faults = (Fault("delete_machine", cue="acted", on=1), Fault("stall_worker", cue="step_io", nth=44, lasts=1))
+    history = played(DIE, *faults, control_plane=True, direct=True)
+    assert said(history, "mark_control_plane: m1: Dropped")
+
+
+def test_a_gardener_machine_inherits_no_verdict_from_the_node_of_a_namesake():
+    faults = (DIE, Fault("hang_workload", at=3.1, lasts=14), Fault("reuse_name", at=6.8, on=1))
+    history = played(*faults, gardener=True, grace=4)
+    assert endings(history) == [("Cancelled", "MachineGone")]
