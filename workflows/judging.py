@@ -203,7 +203,7 @@ class Judge:
         )
 
     def publish(self, uid: str, now: float) -> bool:
-        """Write the conditions that the machine should show. True while a write is on its way."""
+        """Write the conditions that the machine should show. True while a new verdict is on its way."""
         view, tracked, key = self.view, self.tracked.get(uid), ("conditions", uid)
         outbox = view.outbox if view.target.verdict_on_node else view.management.outbox
         holder = view.holder(tracked.machine) if tracked else None
@@ -241,7 +241,7 @@ class Judge:
             (view.management.tables[source] if source else view.nodes).absorb(result)
 
         outbox.want(key, Priority.FAILURE if failing else Priority.VERDICT, write, written, partial(self._touch, uid))
-        return outbox.pending(key)
+        return HEALTH in changes and outbox.pending(key)
 
     def _wanted(self, tracked: Tracked) -> list[Condition]:
         uid, node = tracked.machine.uid, self.view.node(tracked.machine)
