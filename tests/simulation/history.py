@@ -79,12 +79,14 @@ def play(story):
 
     def look():
         clock.after(1, look)
+        # A worker whose clock is ahead makes each retry wait that much longer.
+        deadline = faults.last + PATIENCE_S + (story.max_retry * oracle.skew if story.retry_period else 0)
         if faults.pending or (world.quorate and any(thread.step for thread in clock.threads)):
-            late = clock.now > faults.last + PATIENCE_S + 30
+            late = clock.now > deadline + 30
             oracle.require(not late, "never idle", "workers are at it all the time")
             return
         if problem := unrest(oracle):
-            oracle.require(clock.now < faults.last + PATIENCE_S, *problem)
+            oracle.require(clock.now < deadline, *problem)
             return
         # A machine that is rightly left alone must stay so for long enough to show it.
         ailing = [h for h in world.hosts.values() if h.ready != "True" or not h.joined]
