@@ -173,7 +173,8 @@ def landed(job: Job) -> Outcome | None:
     """Whether an irreversible step that was never answered had its effect. If we cannot tell, that is an error."""
     name, found = job.step.name, Outcome("Done", "an earlier attempt had its effect")
     if name == StepName.CREATE_REMEDIATOR:
-        return found if remediator(job, job.step).find() else None
+        # The object goes with its machine, so its absence then proves nothing.
+        return found if remediator(job, job.step).find() or not job.machine() else None
     machine = job.machine()
     if name == StepName.REMOVE_MEMBER and machine:
         s = job.situation(measure=True)

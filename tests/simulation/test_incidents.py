@@ -156,3 +156,9 @@ def test_a_gardener_machine_inherits_no_verdict_from_the_node_of_a_namesake():
     faults = (DIE, Fault("hang_workload", at=3.1, lasts=14), Fault("reuse_name", at=6.8, on=1))
     history = played(*faults, gardener=True, grace=4)
     assert endings(history) == [("Cancelled", "MachineGone")]
+
+
+def test_a_remediator_stays_on_record_although_it_went_with_its_machine():
+    faults = (DIE, Fault("delete_machine", cue="acted", on=1), Fault("kill_worker", cue="acted"))
+    history = played(*faults, ladder=("Template", "Delete"))
+    assert said(history, "create_remediator: m1: Done")
