@@ -5,7 +5,7 @@ JOBS ?= 3
 # Tests start the service many times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint wheel-check bench simulate generate
+.PHONY: install demo test test-slow lint wheel-check bench simulate soak generate
 
 install: .venv/installed
 
@@ -46,6 +46,10 @@ bench: install
 
 simulate: install
 	$(BIN)/python -m tests.simulation --seeds 100000 --jobs 2
+
+soak: install
+	$(BIN)/nodemend lab fetch > /dev/null
+	$(BIN)/python -m tests.soak
 
 generate: install
 	$(BIN)/nodemend crds > deploy/chart/crds/nodemend.yaml
