@@ -17,7 +17,7 @@ from machines.values import Json
 WATCH_S = 6
 SILENCE_S = 9.0
 REDISCOVER_S = 60.0
-ABSENT_POLL_S = 10.0
+ABSENT_POLL_S = 30.0
 # An API server that is starting may deny a CRD for a moment. That must not look as if all its objects were gone.
 VANISH_S = 20.0
 _LONGEST_PAUSE_S = 10.0

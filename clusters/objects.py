@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from machines.policy import HEALTH, HOLD, PolicySpec
 from machines.remediation import Remediation, RemediationSpec, RemediationStatus
 from machines.selectors import Selector
-from machines.snapshots import Condition, ConfigMap, Node, Policy
+from machines.snapshots import Condition, ConfigMap, Node, Policy, Rival
 from machines.values import Json, epoch, problems
 
 HOLD_UNTIL = "nodemend.dev/hold-until"
@@ -116,6 +116,10 @@ def selector(raw: object) -> Selector:
         return Selector.model_validate(raw or {})
     except ValidationError:
         return Selector()
+
+
+def node_check(raw: Json) -> Rival:
+    return Rival(**identity(raw), kind="NodeHealthCheck", selector=selector(dig(raw, "spec", "selector")))
 
 
 @lru_cache(maxsize=1024)

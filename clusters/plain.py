@@ -2,27 +2,18 @@
 
 from collections.abc import Mapping
 
-from clusters import objects
-from clusters.kube import Kind, Kube
+from clusters.kube import Kube
 from clusters.target import Source, write_node_conditions
 from machines.policy import ClusterRef
-from machines.snapshots import Host, Machine, Node, Rival
-from machines.values import Json
+from machines.snapshots import Host, Machine, Node
 from machines.verdicts import Changes
-
-
-def read_rival(raw: Json) -> Rival:
-    selector = objects.selector(objects.dig(raw, "spec", "selector"))
-    return Rival(**objects.identity(raw), kind="NodeHealthCheck", selector=selector)
 
 
 class PlainNodes:
     machines: Source | None = None
     owners: Mapping[str, Source] = {}
     clusters: Source | None = None
-    rivals: Source | None = Source(
-        "rivals", Kind("remediation.medik8s.io", "nodehealthchecks", ("v1alpha1",)), read_rival
-    )
+    rivals: Source | None = None
     verdict_on_node = True
 
     def machine_of(self, node: Node) -> Machine | None:

@@ -22,6 +22,7 @@ class Source(NamedTuple):
 
 
 NODE_SOURCE = Source("nodes", Kind("", "nodes", ("v1",)), objects.node)
+NODE_CHECKS = Source("rivals", Kind("remediation.medik8s.io", "nodehealthchecks", ("v1alpha1",)), objects.node_check)
 
 
 class Target(Protocol):
@@ -31,7 +32,7 @@ class Target(Protocol):
     """By kind."""
     clusters: Source | None
     rivals: Source | None
-    """Beside the machines, wherever those are."""
+    """In the management cluster. NODE_CHECKS are rivals of every target."""
     verdict_on_node: bool
 
     def machine_of(self, node: Node) -> Machine | None:

@@ -11,7 +11,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   # Targets Gardener and Node: verdicts go on the Nodes.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  # Target Node: leave alone what a NodeHealthCheck selects.
+  # Leave alone what a NodeHealthCheck selects.
   - {apiGroups: [remediation.medik8s.io], resources: [nodehealthchecks], verbs: [list, watch]}
   # Target Node with action Webhook: cordon, drain and fence.
   - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}

@@ -41,8 +41,6 @@ class StepName(StrEnum):
 # The step that asks for the repair itself; one per type of action.
 REQUESTS = frozenset({StepName.DELETE, StepName.HAND_OVER, StepName.CREATE_REMEDIATOR, StepName.CALL_WEBHOOK})
 IRREVERSIBLE = REQUESTS | {StepName.REMOVE_MEMBER}
-# Steps that wait for something outside, and so run again and again.
-POLLED = frozenset({StepName.DRAIN, StepName.RELEASE_HOOK, StepName.CHECK_REMEDIATOR})
 
 
 class Step(Model):

@@ -172,10 +172,12 @@ class Rival(Snapshot):
 
     kind: str
     cluster: str = ""
+    """Empty for one that selects the Nodes of the cluster that it is in."""
     selector: Selector
 
-    def selects(self, machine: Machine) -> bool:
-        return self.cluster == machine.cluster and self.selector.matches(machine.labels)
+    def selects(self, machine: Machine, node: Node | None) -> bool:
+        host = machine if self.cluster else node
+        return host is not None and self.cluster in ("", machine.cluster) and self.selector.matches(host.labels)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 
 from machines.freeze import FRESH_S, Outage
 from machines.policy import ClusterRef
@@ -19,6 +20,8 @@ from workflows.view import View
 # An outage that fits in this is too short for Kubernetes to have marked any Node Unknown.
 _RECENT_S = 30.0
 _AFTER_FAULT_S = 5.0
+
+_selected_by = attrgetter("labels", "node_name", "joined", "owner_timeout")
 
 
 class Cluster:
@@ -81,7 +84,7 @@ class Cluster:
         assert machine
         if new and not old and not listing:
             self.judge.seen_created(new, self._edge.now())
-        if new and not (old and (old.labels, old.owner_timeout) == (new.labels, new.owner_timeout)):
+        if new and not (old and _selected_by(old) == _selected_by(new)):
             self.judge.reselect(new.uid)
         self.touch(machine.uid)
         if not (old and new) or old.deleting != new.deleting:
@@ -89,8 +92,10 @@ class Cluster:
         if machine.control_plane:
             self.repairs.touch_control_plane()
 
-    def node_changed(self, node: Node) -> None:
-        self._touch_all(machine.uid for machine in self.view.by_node[node.name])
+    def node_changed(self, node: Node, relabelled: bool) -> None:
+        review = self.judge.reselect if relabelled else self.touch
+        for machine in self.view.by_node[node.name]:
+            review(machine.uid)
         if node.control_plane:
             self.repairs.touch_control_plane()
 

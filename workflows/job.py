@@ -110,7 +110,7 @@ class Job(ExitStack):
             return f"policy {spec.policy} no longer has this action"
         if s.control_plane != status.control_plane:
             return "the machine's role has changed"
-        if not spec.manual and (not policy.acts or any(rival.selects(s.machine) for rival in self.reader.rivals())):
+        if not spec.manual and (not policy.acts or self.reader.rivalled(s.machine, s.node)):
             return f"policy {spec.policy} no longer repairs this machine"
         node = s.node if s.machine.node_name else None
         bad = {

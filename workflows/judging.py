@@ -37,7 +37,7 @@ class Judge:
         self._unjudged: dict[str, None] = {}
 
     def reselect(self, uid: str) -> None:
-        """Its labels, the policies or the rivals changed."""
+        """Its labels, those of its Node, the policies or the rivals changed."""
         self._uncertain.add(uid)
         self._touch(uid)
 
@@ -122,7 +122,9 @@ class Judge:
             self._release(uid, tracked.verdicts.pop(name))
             self._save(uid, tracked, now)
         tracked.covered |= bool(covering)
-        rival = next((f"{r.kind} {r.name}" for r in self.view.rivals if r.selects(machine)), "")
+        rival = next(
+            (f"{r.kind} {r.name}" for r in self.view.rivals if r.selects(machine, self.view.node(machine))), ""
+        )
         holder, stored = self.view.holder(machine), self.stored.pop(uid, None)
         for coverage in covering:
             _note(coverage.rivalled, uid, rival)

@@ -131,5 +131,4 @@ def home_of(item: Machine | Rival) -> Home:
 
 
 def _sources(target: Target) -> list[Source]:
-    rivals = target.rivals if target.machines else None
-    return [source for source in (target.machines, *target.owners.values(), target.clusters, rivals) if source]
+    return [source for source in (target.machines, *target.owners.values(), target.clusters, target.rivals) if source]

@@ -9,7 +9,7 @@ from clusters import objects, ours
 from clusters.connections import Connections
 from clusters.errors import ClusterError
 from clusters.kube import CONNECT_S, NODES, POLICIES, Kube
-from clusters.target import Source
+from clusters.target import NODE_CHECKS, Source
 from clusters.targets import TARGETS
 from machines.policy import ClusterRef, EtcdAccess, PolicySpec
 from machines.quorum import Peer, Survey
@@ -76,11 +76,12 @@ class Reader:
             if not settings.problem(policy.spec, namespace, self._context.namespace)
         }
 
-    def rivals(self) -> list[Rival]:
-        if not self.target.rivals:
-            return []
-        beside = (self.management, self.ref.namespace) if self.target.machines else (self.workload, "")
-        return self._list(self.target.rivals, *beside)
+    def rivalled(self, machine: Machine, node: Node | None) -> bool:
+        """Whether another health checker selects it."""
+        rivals: list[Rival] = self._list(NODE_CHECKS, self.workload, "") if node else []
+        if self.target.rivals:
+            rivals += self._list(self.target.rivals, self.management, self.ref.namespace)
+        return any(rival.selects(machine, node) for rival in rivals)
 
     def control_plane(self, *, has_nodes: bool) -> tuple[list[Peer], list[Node]]:
         """Its machines, and its Nodes. Without `has_nodes` the workload cluster is not asked."""

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from clusters.feed import Listed
-from clusters.target import NODE_SOURCE, Source
+from clusters.target import NODE_CHECKS, NODE_SOURCE, Source
 from clusters.targets import TARGETS
 from machines import verdicts
 from machines.freeze import FRESH_S, Freezer, Outage
@@ -26,7 +26,7 @@ WORKLOAD_IN_FLIGHT = 16
 class Listener(Protocol):
     def machine_changed(self, old: Machine | None, new: Machine | None, listing: bool) -> None: ...
 
-    def node_changed(self, node: Node) -> None: ...
+    def node_changed(self, node: Node, relabelled: bool) -> None: ...
 
     def rivals_changed(self) -> None: ...
 
@@ -50,7 +50,7 @@ class View:
         self.by_lineage: Index[str, Machine] = Index(lambda machine: machine.lineage)
         self._labelled: Index[bool, Machine] = Index(lambda machine: machine.control_plane or None)
         self._control_plane_nodes: Index[bool, Node] = Index(lambda node: node.control_plane or None)
-        self._local_rivals: Table[Rival] = Table(lambda *_: listener.rivals_changed(), listener.stir)
+        self._node_checks: Table[Rival] = Table(lambda *_: listener.rivals_changed(), listener.stir)
         self._feeds: list[tuple[Table[Any], Subscription]] = []
         self._policy = ""
 
@@ -82,8 +82,7 @@ class View:
             self._disconnect()
         if not self._feeds and self.management.info(self.ref) and not self.dormant:
             self._watch(NODE_SOURCE, self.nodes)
-            if self.target.rivals and not self.target.machines:
-                self._watch(self.target.rivals, self._local_rivals)
+            self._watch(NODE_CHECKS, self._node_checks)
             self.began = now
         if self._feeds and self._policy and self.ref.secret and not self.link:
             self.link = Link(self.edge, self.timers, str(self.ref), self._named, self._listener.stir)
@@ -119,18 +118,18 @@ class View:
 
     @property
     def knows_machines(self) -> bool:
-        local = self.target.machines or (self.nodes.listed and self._local_rivals.listed)
+        local = self.target.machines or self.knows_nodes
         return bool(local) and all(table.listed for table in self.management.needed_by[self.target])
 
     @property
     def knows_nodes(self) -> bool:
-        return self.nodes.listed or self.dormant
+        return (self.nodes.listed and self._node_checks.listed) or self.dormant
 
     @property
     def rivals(self) -> Iterable[Rival]:
         return (
             *self.management.rivals[self.ref.target][self.ref.namespace, self.ref.name],
-            *self._local_rivals.items.values(),
+            *self._node_checks.items.values(),
         )
 
     def node(self, machine: Machine) -> Node | None:
@@ -171,7 +170,7 @@ class View:
         if new and was and not now:
             self._disown(new.name)
         if node := new or old:
-            self._listener.node_changed(node)
+            self._listener.node_changed(node, not (old and new and old.labels == new.labels))
 
     def _disown(self, name: str) -> None:
         """A Node joins before its Machine claims it, so a policy for plain Nodes may have judged it meanwhile."""

@@ -21,6 +21,13 @@ from tests.support import (
 from tests.targets.site import REPLACE, RESTART
 
 
+def check_nodes(server, labels):
+    checks = server.install_kind("remediation.medik8s.io/v1alpha1", "NodeHealthCheck", namespaced=False)
+    body = {"apiVersion": checks.api_version, "kind": "NodeHealthCheck", "metadata": {"name": "nhc"}}
+    server.kube.create(checks.path(), body | {"spec": {"selector": {"matchLabels": labels}}})
+    return checks
+
+
 def test_a_local_policy_counts_only_at_home_and_skips_what_others_look_after(lab, open_site):
     site = open_site("Node", local=True)
     cluster, abroad = site.cluster, lab.cluster(target="Node", local=True, namespace="tenant")
@@ -29,10 +36,7 @@ def test_a_local_policy_counts_only_at_home_and_skips_what_others_look_after(lab
     owned = cluster.add_workers(1, annotations={"cluster.x-k8s.io/machine": "m"})
     owned += cluster.add_workers(1, labels={"node.gardener.cloud/machine-name": "m"})
     (foreign,) = abroad.add_workers(1)
-    checks = lab.management.install_kind("remediation.medik8s.io/v1alpha1", "NodeHealthCheck", namespaced=False)
-    spec = {"selector": {"matchLabels": {"checked": "twice"}}}
-    body = {"apiVersion": checks.api_version, "kind": "NodeHealthCheck", "metadata": {"name": "nhc"}, "spec": spec}
-    lab.management.kube.create(checks.path(), body)
+    checks = check_nodes(lab.management, {"checked": "twice"})
     site.policy(maxUnhealthy="100%")
     policy(abroad, actions=[REPLACE])
     site.start(namespaces=["tenant"])
@@ -158,3 +162,22 @@ def test_a_control_plane_restart_needs_the_present_quorum_and_keeps_the_member(l
     repair = await_repair(cluster, victim, 120, phase="Succeeded", reason="Healed")
     assert "remove_member" not in steps(repair)
     assert (site.effects(victim), members(cluster)) == (["Restart"], names)
+
+
+@pytest.mark.parametrize("target", ["ClusterAPI", "Gardener"])
+def test_a_machine_is_left_alone_while_a_node_health_check_selects_its_node(lab, open_site, target):
+    site = open_site(target)
+    cluster = site.cluster
+    names = contested, *_ = cluster.add_workers(3)
+    check_nodes(lab.workload, {"checked": "twice"})
+    site.policy()
+    site.start()
+    site.watch(names)
+
+    site.edit_node(contested, metadata={"labels": {"checked": "twice"}})
+    assert "NodeHealthCheck nhc" in await_policy(lab, cluster, "Contested", "AnotherChecker")
+    cluster.break_machine(contested, "False")
+    await_repair(cluster, contested, phase="Waiting", reason="DryRun")
+    assert not cluster.deleted
+    site.edit_node(contested, metadata={"labels": {"checked": None}})
+    site.replaced(contested)
