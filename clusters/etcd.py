@@ -26,8 +26,12 @@ _SLOW_S = 0.5
 _NAMESPACE, _CLIENT_PORT = "kube-system", 2379
 # etcd refuses with these before it proposes the change. They share their codes with network errors.
 _REFUSALS = (
-    *("unhealthy cluster", "not enough started members", "not leader", "bad leader transferee"),
-    *("permission denied", "user name is empty"),
+    "unhealthy cluster",
+    "not enough started members",
+    "not leader",
+    "bad leader transferee",
+    "permission denied",
+    "user name is empty",
 )
 
 
@@ -104,6 +108,8 @@ class Etcd:
         witness = self._witness(replies)
         for reply in replies.values():
             # One that lost its data and founded the cluster anew has the same ids, and a quorum of its own.
+            if reply.member not in witness.ids and len(reply.ids - witness.ids) > 1:  # a removed one differs by itself
+                raise ClusterError("the members disagree on who belongs to etcd")
             if reply.linearizable and reply.ids != witness.ids:
                 reply.health, reply.detail = "unhealthy", "it lists other members than its peers do"
         by_id = {reply.member: reply for reply in replies.values()}
@@ -156,11 +162,8 @@ class Etcd:
             reply.members = list(listed.result().members)
             read.result()
             status, listed = introduce()  # only what it says after that read is up to date
-            reply.leader, reply.members, reply.linearizable = (
-                status.result().leader,
-                list(listed.result().members),
-                True,
-            )
+            reply.leader, reply.members = status.result().leader, list(listed.result().members)
+            reply.linearizable = True
             alarms = raised.result().alarms
         except grpc.RpcError as error:
             tunnel = self._tunnels.get(route)

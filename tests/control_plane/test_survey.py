@@ -15,7 +15,8 @@ def findings(lab, cluster):
     secret = SecretKey(name=f"{cluster.name}-kubeconfig", key="value")
     ref = ClusterRef(namespace=cluster.namespace, target="ClusterAPI", name=cluster.name, secret=secret)
     with closing(Connections(lab.management.kube).etcd(ref, EtcdAccess.model_validate(cluster.direct_etcd()))) as etcd:
-        return {member.name: (member.health, member.detail) for member in etcd.survey(external=False).members}
+        survey = etcd.survey(external=False)
+    return survey.error or {member.name: (member.health, member.detail) for member in survey.members}
 
 
 def test_a_member_on_its_own_and_an_alarm_that_names_nobody(lab, monkeypatch):
@@ -26,11 +27,14 @@ def test_a_member_on_its_own_and_an_alarm_that_names_nobody(lab, monkeypatch):
     def probe(self, route, channel, honest=Etcd._probe):
         reply = honest(self, route, channel)
         alone = [member for member in reply.members if (member.ID, member.name) == (reply.member, names[0])]
-        reply.members = alone or reply.members
+        reply.members, reply.linearizable = alone or reply.members, bool(alone or peers_have_quorum)
         return reply
 
     with monkeypatch.context() as patched:
         patched.setattr(Etcd, "_probe", probe)
+        peers_have_quorum = False
+        wait_for("it is not believed", lambda: "disagree on who belongs" in findings(lab, cluster))
+        peers_have_quorum = True
         split = healthy | {names[0]: ("unhealthy", "it lists other members than its peers do")}
         wait_for("it is found out", lambda: findings(lab, cluster) == split)
 
