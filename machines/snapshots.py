@@ -112,8 +112,10 @@ class Machine(Host):
     """The surfaced condition types on it that we wrote."""
 
     def own(self, node: Node | None) -> Node | None:
-        """Gardener names a Node before it exists, so a bad one that is older than the Machine is a predecessor's."""
-        return node if node and (self.joined or node.ready or node.created > self.created) else None
+        """Gardener names a Node before it exists, so a bad, older one on another host is a predecessor's."""
+        if not node or self.joined or node.ready or node.created > self.created:
+            return node
+        return node if self.provider_id and self.provider_id == node.provider_id else None
 
     def owners(self, find: "Callable[[str, str], Owner | None]") -> "list[Owner]":
         """Its owner, then that one's. `find` looks one up by kind and name."""

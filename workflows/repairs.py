@@ -29,7 +29,7 @@ _SURVEY_PERIOD_S = 4.0
 # A member that hangs takes 2 s to measure, so that starts this long before its machine fails.
 _SURVEY_AHEAD_S = 3.0
 _RESEND_S = 3.0
-# A step has not stalled while it waits its turn, for which each other one that is due may take this long.
+# A step has not stalled while it waits its turn, for which each other open step may take this long.
 _TURN_S = 0.1
 # After a worker has found a gate closed, our own view needs a moment to show the same.
 _COOL_DOWN_S = 2.0
@@ -121,7 +121,8 @@ class Repairs:
                 sending = _Sending(what, now + journal.delay(step, now))
             if now >= sending.due:
                 self._view.edge.send(name, repair.namespace, repair.name)
-                stalled = min(_RESEND_S * 1.5 ** min(sending.times, 9), FRESH_S) + _TURN_S * len(self._sending)
+                turn = min(_TURN_S * len(self._sending), journal.LONGEST_BACKOFF_S)
+                stalled = min(_RESEND_S * 1.5 ** min(sending.times, 9), FRESH_S) + turn
                 sending = _Sending(
                     what, now + (poll if step and step.state == "Waiting" else stalled), sending.times + 1
                 )

@@ -76,7 +76,7 @@ class Runtime:
             helper.start()
         edge: _Term | None = None
         try:
-            while not self._stop.is_set():
+            while not self._stop.is_set() and all(helper.is_alive() for helper in helpers):
                 self._ticked = time.monotonic()
                 if self.leadership.term != (edge.term if edge else 0):
                     edge = self._change_term(edge)
@@ -111,9 +111,10 @@ class Runtime:
                 for task, args in bundled((task, args) for queued, task, args in waiting if now - queued < FRESH_S):
                     self._send(task, args)
                     sent += 1
-                if now > trimmed + FRESH_S:
+            if now > trimmed + FRESH_S:
+                with suppress(ClusterError):
                     self.records.trim(sent)
-                    trimmed, sent = now, 0
+                trimmed, sent = now, 0
 
     def _save(self) -> None:
         batch: dict[tuple[str, str], bytes | None] = {}

@@ -254,6 +254,7 @@ class Watcher:
                 self._retire(cluster)
             else:
                 cluster.note_calm(now)
+        self._twins.keep({policy.cluster for policy in self.management.policies.items.values()})
         clusters = self.clusters.values()
         states = sum((cluster.judge.states for cluster in clusters), Counter[State]())
         _export(metrics.MACHINES, {state.value: states[state] for state in State})
@@ -273,7 +274,6 @@ class Watcher:
             self._remediation_changed(repair, repair)
         for machine in cluster.view.machines.values():
             self._strays[ref.target, machine.namespace, machine.name] = None
-        self._twins.keep({policy.cluster for policy in management.policies.items.values()})
         self._find_clashes()
         if note := management.notes.get(management.namespace, cluster.repairs.slots.name):
             path = CONFIG_MAPS.path(note.namespace, note.name)
