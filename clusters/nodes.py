@@ -38,16 +38,15 @@ def taint(kube: Kube, node: Node) -> None:
         _change(kube, raw, {TAINTED: "true"}, {"taints": [*_taints(raw), OUT_OF_SERVICE]})
 
 
-def restore(kube: Kube, name: str, uid: str) -> bool:
-    """Remove our own cordon and taint. True if there was one."""
+def restore(kube: Kube, name: str, uid: str) -> None:
+    """Remove our own cordon and taint."""
     if not (raw := _read(kube, name, uid)):
-        return False
+        return
     spec: Json = {"unschedulable": None} if CORDONED in annotations(raw) else {}
     if TAINTED in annotations(raw):
         spec["taints"] = [t for t in _taints(raw) if not OUT_OF_SERVICE.items() <= t.items()]
     if spec:
         _change(kube, raw, {CORDONED: None, TAINTED: None}, spec)
-    return bool(spec)
 
 
 def evict(kube: Kube, node: Node) -> list[str]:

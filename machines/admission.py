@@ -110,7 +110,7 @@ def _rehearsal(case: Case, hold: Answer | None) -> str:
 
 def _described(case: Case) -> RemediationStatus:
     """The status with what a person needs to understand it."""
-    status, s = case.repair.status.but(cluster=case.cluster), case.situation
+    status, s = case.repair.status, case.situation
     if case.finding and case.finding.health == State.FAILED:
         status = status.but(cause=case.finding.subject)
     if not s:

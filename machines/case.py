@@ -8,7 +8,7 @@ from machines.freeze import Frost
 from machines.gates import Answer
 from machines.health import Finding
 from machines.lifecycle import State
-from machines.policy import Action, ClusterRef
+from machines.policy import Action
 from machines.remediation import Baseline, Phase, Remediation, RemediationStatus, StepName
 from machines.retries import Attempt
 from machines.situation import Situation
@@ -31,7 +31,6 @@ class Successor(NamedTuple):
 class Case:
     now: float
     repair: Remediation
-    cluster: ClusterRef
     machine: Machine | None
     node: Node | None
     finding: Finding | None

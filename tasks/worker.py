@@ -16,7 +16,7 @@ from tasks.app import PREFIX, app, send
 from workflows.reading import Context
 from workflows.store import Store
 
-# Made on demand. The watcher keeps one probe under way for each cluster, so this many clusters may hang at once.
+# Made on demand. A bundle of probes holds one until its slowest cluster has answered.
 _PROBE_THREADS = 1024
 _IDLE_S, _UNREADY_S, _STALLED_S = 5.0, 15.0, 60.0
 

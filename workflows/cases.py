@@ -36,7 +36,6 @@ class Cases:
         case = Case(
             now=now,
             repair=repair,
-            cluster=view.ref,
             machine=machine,
             node=view.node(machine) if machine else None,
             finding=verdict.finding if verdict else None,

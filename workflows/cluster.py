@@ -33,10 +33,10 @@ class Cluster:
         self.compared = False
         """Its Nodes have been compared with those of the other clusters."""
         self._calm: Calm | None = None
-        self._calm_saved_at = 0.0
+        """What Redis has on record."""
         self.view = View(management, ref, self)
         self.judge = Judge(self.view, self.touch)
-        self.repairs = Repairs(self.judge, self.touch)
+        self.repairs = Repairs(self.judge, self.touch, self.stir)
         self._edge.load(str(ref), self._resume)
 
     def close(self) -> None:
@@ -50,10 +50,9 @@ class Cluster:
         self._stirred(self)
 
     def touch(self, uid: str) -> None:
-        """Have the machine reviewed. An empty UID only has the cluster settled."""
-        if uid:
-            self._dirty[uid] = None
-        self._stirred(self)
+        """Have the machine reviewed."""
+        self._dirty[uid] = None
+        self.stir()
 
     def set_policy(self, name: str, policy: Policy | None) -> None:
         known = self.judge.policies.get(name)
@@ -138,8 +137,7 @@ class Cluster:
 
     def _resume(self, stored: dict[str, Entry]) -> None:
         calm = stored.pop(CALM, None)
-        recent = isinstance(calm, Calm) and 0 <= self._edge.now() - calm.at < _RECENT_S
-        self._calm = calm if recent and isinstance(calm, Calm) else None
+        self._calm = calm if isinstance(calm, Calm) and 0 <= self._edge.now() - calm.at < _RECENT_S else None
         self.judge.stored, self._loaded = stored, True
         self.stir()
 
@@ -155,7 +153,7 @@ class Cluster:
         while view.knows_machines and self._dirty:
             batch, self._dirty = list(self._dirty), {}
             # Every state first, so that no gate is asked while the counts are halfway.
-            wakes = {uid: self._guarded(self._judge, uid, now) for uid in batch}
+            wakes = {uid: self._guarded(self._assess, uid, now) for uid in batch}
             self._rebalance(now)
             for uid in batch:
                 wake = min(wakes[uid], self._guarded(self._act, uid, now))
@@ -175,7 +173,7 @@ class Cluster:
             self.freeze_changed()
         self._started = True
 
-    def _judge(self, uid: str, now: float) -> float:
+    def _assess(self, uid: str, now: float) -> float:
         book = self.repairs.book
         # A repair follows its replacement. That machine is the younger, so this never goes round in a circle.
         self._touch_all(repair.spec.subject.uid for repair in book.made[uid] if repair.spec.subject.uid != uid)
@@ -215,19 +213,22 @@ class Cluster:
             if now >= due and self.judge.policies.get(coverage.name) is coverage:
                 coverage.reported_at = now
                 reports.report(self.judge, coverage, partial(self._report, coverage))
-        self.note_calm(now, only_loss=True)
+        if self.view.freezer.calm_since is None:
+            self._forget_calm()
 
-    def note_calm(self, now: float, *, only_loss: bool = False) -> None:
+    def note_calm(self, now: float) -> None:
         """Keep on record that the cluster was in view, so that a restart need not count as an outage."""
-        since = self.view.freezer.calm_since
-        if since is None or (not only_loss and any(c.exceeded for c in self.judge.policies.values())):
-            if self._started and (self._calm_saved_at or self._calm):
-                self._calm_saved_at, self._calm = 0.0, None
-                self._edge.save(str(self.ref), CALM, None)
-        elif not only_loss:
-            self._calm_saved_at = now
-            since = max([since, *(coverage.calmed_at for coverage in self.judge.policies.values())])
-            self._edge.save(str(self.ref), CALM, Calm(at=now, since=since))
+        since, policies = self.view.freezer.calm_since, self.judge.policies.values()
+        if since is None or any(coverage.exceeded for coverage in policies):
+            self._forget_calm()
+        else:
+            self._calm = Calm(at=now, since=max([since, *(coverage.calmed_at for coverage in policies)]))
+            self._edge.save(str(self.ref), CALM, self._calm)
+
+    def _forget_calm(self) -> None:
+        if self._started and self._calm:
+            self._calm = None
+            self._edge.save(str(self.ref), CALM, None)
 
     @property
     def spent(self) -> bool:

@@ -47,8 +47,9 @@ class _Sending(NamedTuple):
 
 
 class Repairs:
-    def __init__(self, judge: Judge, touch: Callable[[str], None]) -> None:
+    def __init__(self, judge: Judge, touch: Callable[[str], None], stir: Callable[[], None]) -> None:
         self._judge, self._view, self._management, self._touch = judge, judge.view, judge.view.management, touch
+        self._stir = stir
         self.book = Book(self._view)
         self.slots = SlotKeeper(self._view, self._slots_changed)
         self._cases = Cases(judge, self.book, self.slots, self._survey)
@@ -245,7 +246,7 @@ class Repairs:
         waiting = [uid for uid, hold in self.holds.items() if hold.name in _CONTENDED] if freed else []
         for uid in (*sorted(machines), *waiting):
             self._touch(uid)
-        self._touch("")
+        self._stir()
 
     def _survey(self, policy: str, uid: str) -> Survey | None:
         view, now = self._view, self._view.edge.now()

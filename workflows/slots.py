@@ -38,7 +38,7 @@ class SlotKeeper:
     def in_flight(self, policy: str, besides: str) -> int:
         if self._counts is None:
             self._counts = Counter(name for slot in self.taken.values() for name in slot.policies)
-        own = self._wanted.get(besides) or self.held.get(besides)
+        own = self.taken.get(besides)
         return self._counts[policy] - (own is not None and policy in own.policies)
 
     def want(self, uid: str, slot: Slot | None) -> None:

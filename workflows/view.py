@@ -46,7 +46,6 @@ class View:
         self.nodes: Table[Node] = Table(self._node_changed, listener.stir)
         self.machines: dict[str, Machine] = {}
         self.by_node: Index[str, Machine] = Index(lambda machine: machine.node_name or None)
-        self.by_owner: Index[str, Machine] = Index(lambda machine: machine.owner_uid or None)
         self.by_lineage: Index[str, Machine] = Index(lambda machine: machine.lineage)
         self._labelled: Index[bool, Machine] = Index(lambda machine: machine.control_plane or None)
         self._control_plane_nodes: Index[bool, Node] = Index(lambda node: node.control_plane or None)
@@ -154,7 +153,7 @@ class View:
             old = self.machines.pop(old.uid, None)
         if new:
             self.machines[new.uid] = new
-        for index in (self.by_node, self.by_owner, self.by_lineage, self._labelled):
+        for index in (self.by_node, self.by_lineage, self._labelled):
             index.update(old, new)
         if old or new:
             self._listener.machine_changed(old, new, listing)
