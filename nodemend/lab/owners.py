@@ -23,6 +23,7 @@ class Owners:
     def __init__(self, cluster: "Cluster", provider: Provider) -> None:
         self._cluster, self._provider = cluster, provider
         self._draining_since: dict[str, float] = {}
+        self._destroyed: set[str] = set()
         self._gone: set[str] = set()
         self._lock = threading.Lock()
 
@@ -38,7 +39,7 @@ class Owners:
         with self._lock:
             if uid not in self._gone:
                 self._gone.add(uid)
-                self._cluster.chores.add(f"replace {host.name}", partial(self._replace, host, host.successor()))
+                self._cluster.chores.add(f"replace {host.name}", partial(self._replace, host, uid, host.successor()))
 
     def _reconcile(self, host: Host, uid: str) -> bool:
         if self._cluster.owners_paused:
@@ -77,6 +78,7 @@ class Owners:
             found["metadata"]["finalizers"] = [name for name in finalizers if name != self._provider.finalizer]
 
         self._cluster.destroy(host.name)
+        self._destroyed.add(machine["metadata"]["uid"])
         edit(self._provider.kube, self._provider.path(host.name), release)
         if not self._cluster.machine(host.name):
             self._notice_gone(host, machine["metadata"]["uid"])
@@ -93,11 +95,12 @@ class Owners:
                 return DRAINING
         return PRE_TERMINATE if PRE_TERMINATE_HOOK in hooks else None
 
-    def _replace(self, gone: Host, successor: Host) -> bool:
+    def _replace(self, gone: Host, uid: str, successor: Host) -> bool:
         cluster = self._cluster
         if cluster.owners_paused:
             return False
-        cluster.destroy(gone.name)  # someone may have stripped the finalizer
+        if uid not in self._destroyed:  # someone has stripped the finalizer
+            cluster.destroy(gone.name)
         if not gone.owner:
             return True
         joins = cluster.replacements_join
