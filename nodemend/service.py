@@ -1,6 +1,7 @@
 """The long-running service: a watcher, a worker, or both."""
 
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -22,6 +23,8 @@ from workflows.reading import Context
 from workflows.runtime import Runtime
 
 _DRAIN_S = 25.0  # within the 30 s that Kubernetes allows after SIGTERM
+# The collector looks at old objects only while the heap grows fast, so a lost Lease's whole view would stay for days.
+_COLLECT_S = 120
 
 log = structlog.get_logger()
 
@@ -73,9 +76,12 @@ def serve(
             parts.append(runtime)
         _tune()
         log.info("started", watcher=watch, worker=bool(concurrency), listen=listen)
+        seconds = itertools.count(1)
         while all(thread.is_alive() for thread in threads):
             if stop.wait(1):
                 return 0
+            if next(seconds) % _COLLECT_S == 0:
+                gc.collect()
         log.error("stopping, as a part of the service has ended")
         return 1
 
