@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that --help answers at once."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -116,6 +117,7 @@ def flags_last(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    gc.set_threshold(20_000, 20, 50)  # what we read holds no cycles, so the collector need not walk it often
     try:
         app(flags_last(sys.argv[1:]), prog_name="nodemend")
     except Stop as stop:

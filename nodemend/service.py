@@ -94,9 +94,7 @@ def leave(status: int) -> None:
 
 
 def _tune() -> None:
-    # What start-up has loaded lives for ever, and snapshots hold no cycles, so the collector need not walk them often.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 50)
+    gc.freeze()  # what start-up has loaded lives for ever
     sys.setswitchinterval(0.001)
 
 

@@ -22,7 +22,7 @@ def warnings(session: Session) -> list[str]:
 
 
 def _read(session: Session) -> Json:
-    report = reports.overview(session.policies(), session.repairs(), warnings(session))
+    report = reports.overview(session.policies(), session.repairs(finished=False), warnings(session))
     if not report["policies"]:
         report["warnings"].append(f"there is no HealthPolicy {session.scope}" + "; try -A" * bool(session.namespace))
     return report
@@ -72,4 +72,6 @@ def history(session: Session, machine: str | None, output: Output) -> None:
 
 
 def machine_names(session: Session) -> list[str]:
-    return [row["name"] for row in reports.overview(session.policies(), session.repairs(), ())["machines"]]
+    return [
+        row["name"] for row in reports.overview(session.policies(), session.repairs(finished=False), ())["machines"]
+    ]

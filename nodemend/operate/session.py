@@ -10,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from clusters import kubeconfig, objects, ours
 from clusters.errors import ApiError
-from clusters.kube import LEASES, POLICIES, REMEDIATIONS, Resource
-from machines.remediation import Remediation
+from clusters.kube import LEASES, POLICIES, REMEDIATIONS, REQUEST_S, Resource
+from machines.remediation import FINISHED, Remediation
 from machines.snapshots import Policy
 from machines.values import Json, Name, epoch, problems, span
 from nodemend.operate.exits import Exit, Stop
@@ -63,9 +63,13 @@ class Session:
     def policies(self) -> list[Policy]:
         return self._list(POLICIES, objects.policy)
 
-    def repairs(self) -> list[Remediation]:
+    def repairs(self, *, finished: bool = True) -> list[Remediation]:
         """Oldest first."""
-        return sorted(self._list(REMEDIATIONS, objects.remediation), key=lambda repair: (repair.created, repair.name))
+
+        def read(raw: Json) -> Remediation | None:
+            return objects.remediation(raw) if finished or objects.dig(raw, "status", "phase") not in FINISHED else None
+
+        return sorted(filter(None, self._list(REMEDIATIONS, read)), key=lambda repair: (repair.created, repair.name))
 
     def lease(self) -> Json | None:
         return self.kube.find(LEASES.path(self.home, LEASE))
@@ -99,7 +103,11 @@ class Session:
 
     def _list(self, resource: Resource, read: Callable[[Json], T]) -> list[T]:
         try:
-            return [read(raw) for raw in self.kube.items(resource.path(self.namespace))]
+            return [
+                read(raw)
+                for page in self.kube.pages(resource.path(self.namespace), timeout=REQUEST_S)
+                for raw in page["items"] or ()
+            ]
         except ValidationError as error:
             raise Stop(f"cannot read the {resource.plural}; is this nodemend older? {problems(error)}") from None
         except ApiError as error:

@@ -130,7 +130,7 @@ def hold_all(session: Session, reason: str) -> None:
     if absent := session.absent_watcher():
         screen.warn(f"{absent}; if nodemend runs in another, this holds nothing, so add --nodemend-namespace")
     try:
-        _warn_of_the_unstoppable(session.repairs())
+        _warn_of_the_unstoppable(session.repairs(finished=False))
     except ClusterError as error:
         screen.warn(f"cannot tell whether a repair is past an irreversible step: {error}")
 
