@@ -29,7 +29,7 @@ def _unrest(oracle, world, store):
             if excuse not in ("mode", "frozen", "too many") and not _explained(oracle, host):
                 yield "no reason given", host.name
         elif not (oracle.overtaken or any(_stands_still(oracle, r) for r in repairs.values())):
-            yield from _marks(oracle, world, store, host, raw)
+            yield from _marks(world, store, host, raw)
     for name, raw in repairs.items():
         status, host = raw.get("status", {}), oracle.host(raw["spec"]["machine"]["uid"])
         if host.uid in stuck or _stands_still(oracle, raw):
@@ -71,11 +71,12 @@ def _explained(oracle, host):
     return condition(raw, "HealthCheckSucceeded").get("status") == "False" and condition(raw, "ExternallyRemediated")
 
 
-def _marks(oracle, world, store, host, raw):
+def _marks(world, store, host, raw):
     spec, holder = store["nodes"][host.name]["spec"], store[world.verdicts][host.name]
-    # A repair by hand that is held between two rungs is not over, so its Node stays drained.
-    repairs = (store["remediations"][act.repair] for act in oracle.acts if act.host is host)
-    held = any(r["spec"].get("manual") and phase(r) == "Waiting" for r in repairs)
+    # A repair by hand that is held after its cordon is not over, so its Node stays cordoned.
+    own = (r for r in store["remediations"].values() if r["spec"]["machine"]["uid"] == host.uid)
+    waiting = (r for r in own if r["spec"].get("manual") and phase(r) == "Waiting")
+    held = any(step["name"] == "cordon_node" for r in waiting for step in r["status"].get("steps", ()))
     left = {
         "hook": OUR_HOOK in notes(raw),
         "order": condition(raw, "OwnerRemediated"),
