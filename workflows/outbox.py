@@ -45,6 +45,7 @@ class Outbox:
         self._queues = {priority: OrderedDict[Hashable, _Request]() for priority in Priority}
         self._flying: dict[Hashable, Priority] = {}
         self._resting: set[Hashable] = set()
+        self._turned_away: dict[Hashable, Callable[[], object]] = {}
         self._failures: dict[Hashable, int] = {}
         self._throttled_until = self._busy_at = 0.0
 
@@ -58,6 +59,8 @@ class Outbox:
     ) -> None:
         """Replaces what was queued for `key`. Nothing is retried: `again` is called for a new decision instead."""
         if key in self._flying or key in self._resting:
+            if again:  # whoever made the earlier request may be gone by the time it ends
+                self._turned_away[key] = again
             return
         for queue in self._queues.values():
             if queue is not self._queues[priority]:
@@ -110,7 +113,7 @@ class Outbox:
             self._failures.pop(key, None)
             request.done(result)
             if request.again:
-                request.again()
+                self._turned_away.pop(key, request.again)()
         self._timers.set((self, "room"), now, lambda: self.flush(self._edge.now()))
 
     def _failed(self, key: Hashable, request: _Request, error: ClusterError, now: float) -> None:
@@ -130,7 +133,7 @@ class Outbox:
 
         def wake() -> None:
             self._resting.discard(key)
-            again()
+            self._turned_away.pop(key, again)()
 
         self._resting.add(key)
         self._timers.set((self, key), now + min((0.01 if stale else 0.25) * 2 ** min(failures, 12), 10.0), wake)

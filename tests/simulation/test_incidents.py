@@ -162,3 +162,10 @@ def test_a_remediator_stays_on_record_although_it_went_with_its_machine():
     faults = (DIE, Fault("delete_machine", cue="acted", on=1), Fault("kill_worker", cue="acted"))
     history = played(*faults, ladder=("Template", "Delete"))
     assert said(history, "create_remediator: m1: Done")
+
+
+def test_a_request_of_a_policy_that_was_deleted_does_not_swallow_that_of_its_successor():
+    early = {"cue": "watcher_io", "nth": 13}
+    faults = (Fault("die", at=1.9), Fault("drop_policy", **early), Fault("hang_workload", lasts=5, **early))
+    history = played(*faults, plain=True, ladder=("Restart",))
+    assert said(history, "call_webhook: m0: Done")
