@@ -116,7 +116,9 @@ def _excuse(oracle, host):
         return "no owner"
     if any(r["spec"].get("cancelled") for r in repairs):
         return "cancelled"
-    if story.ladder[-1] not in ("Delete", "Owner") and any(act.rung == len(story.ladder) - 1 for act in acted):
+    # An owner always acts in time, unless a watcher whose clock is ahead takes over and cuts that time short.
+    sure = story.ladder[-1] == "Delete" or (story.ladder[-1] == "Owner" and not oracle.skew)
+    if not sure and any(act.rung == len(story.ladder) - 1 for act in acted):
         return "no action left"
     if (acted or host.born) and len({act.repair for act in oracle.acts}) > story.max_retry:
         return "retries"
