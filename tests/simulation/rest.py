@@ -59,6 +59,10 @@ def _stands_still(oracle, repair):
     return phase(repair) == "Running" and repair["status"].get("rungDeadline") and oracle.frozen(host, (now, now))
 
 
+def _done(repair, name):
+    return any((step["name"], step["state"]) == (name, "Done") for step in repair.get("status", {}).get("steps", ()))
+
+
 def _well(oracle, host):
     return ready(oracle.store["nodes"], host) == "True"
 
@@ -120,7 +124,9 @@ def _excuse(oracle, host):
     sure = story.ladder[-1] == "Delete" or (story.ladder[-1] == "Owner" and not oracle.skew)
     if not sure and any(act.rung == len(story.ladder) - 1 for act in acted):
         return "no action left"
-    if (acted or host.born) and len({act.repair for act in oracle.acts}) > story.max_retry:
+    # A delete that someone else's has just overtaken counts as a repair too.
+    deleted = {name for name, r in oracle.store["remediations"].items() if _done(r, "delete_machine")}
+    if (acted or host.born) and len(deleted | {act.repair for act in oracle.acts}) > story.max_retry:
         return "retries"
     if story.control_plane and world.initialised:
         serving = [h for h in others if _well(oracle, h) and h.etcd_runs and h not in going]

@@ -169,3 +169,9 @@ def test_a_request_of_a_policy_that_was_deleted_does_not_swallow_that_of_its_suc
     faults = (Fault("die", at=1.9), Fault("drop_policy", **early), Fault("hang_workload", lasts=5, **early))
     history = played(*faults, plain=True, ladder=("Restart",))
     assert said(history, "call_webhook: m0: Done")
+
+
+def test_a_delete_that_is_overtaken_counts_toward_the_retry_limit():
+    late = (Fault("delete_machine", cue="confirming"), Fault("stall_worker", cue="confirming"))
+    history = played(Fault("mute"), Fault("duds"), *late, max_retry=0)
+    assert said(history, "is Waiting, MaxRetry")
