@@ -59,8 +59,11 @@ def _stands_still(oracle, repair):
     return phase(repair) == "Running" and repair["status"].get("rungDeadline") and oracle.frozen(host, (now, now))
 
 
-def _done(repair, name):
-    return any((step["name"], step["state"]) == (name, "Done") for step in repair.get("status", {}).get("steps", ()))
+def _may_have_acted(repair):
+    """A request that got no answer, or was overtaken by someone else's delete, counts toward the retry limit too."""
+    counted = ("mark_control_plane", "delete_machine", "hand_over", "create_remediator", "call_webhook")
+    steps = repair.get("status", {}).get("steps", ())
+    return any(step["name"] in counted and step["state"] != "Retrying" for step in steps)
 
 
 def _well(oracle, host):
@@ -124,9 +127,9 @@ def _excuse(oracle, host):
     sure = story.ladder[-1] == "Delete" or (story.ladder[-1] == "Owner" and not oracle.skew)
     if not sure and any(act.rung == len(story.ladder) - 1 for act in acted):
         return "no action left"
-    # A delete that someone else's has just overtaken counts as a repair too.
-    deleted = {name for name, r in oracle.store["remediations"].items() if _done(r, "delete_machine")}
-    if (acted or host.born) and len(deleted | {act.repair for act in oracle.acts}) > story.max_retry:
+    tried = {name for name, r in oracle.store["remediations"].items() if _may_have_acted(r)}
+    is_retry = acted or host.born or any(map(_may_have_acted, repairs))
+    if is_retry and len(tried | {act.repair for act in oracle.acts}) > story.max_retry:
         return "retries"
     if story.control_plane and world.initialised:
         serving = [h for h in others if _well(oracle, h) and h.etcd_runs and h not in going]

@@ -175,3 +175,9 @@ def test_a_delete_that_is_overtaken_counts_toward_the_retry_limit():
     late = (Fault("delete_machine", cue="confirming"), Fault("stall_worker", cue="confirming"))
     history = played(Fault("mute"), Fault("duds"), *late, max_retry=0)
     assert said(history, "is Waiting, MaxRetry")
+
+
+def test_a_call_that_got_no_answer_counts_toward_the_retry_limit():
+    late = (Fault("rival", cue="confirming"), Fault("lose_request", cue="confirming"))
+    history = played(Fault("sicken"), *late, ladder=("Restart", "Delete"), max_retry=0)
+    assert said(history, "call_webhook: m0: InDoubt") and said(history, "is Waiting, MaxRetry")
