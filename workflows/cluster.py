@@ -136,8 +136,10 @@ class Cluster:
         self.stir()
 
     def _resume(self, stored: dict[str, Entry]) -> None:
-        calm = stored.pop(CALM, None)
-        self._calm = calm if isinstance(calm, Calm) and 0 <= self._edge.now() - calm.at < _RECENT_S else None
+        calm, now = stored.pop(CALM, None), self._edge.now()
+        # A watcher that was this slow to get here has been through an outage of its own.
+        if isinstance(calm, Calm) and 0 <= now - calm.at < _RECENT_S and now < self._management.began + FRESH_S:
+            self._calm = calm
         self.judge.stored, self._loaded = stored, True
         self.stir()
 

@@ -181,3 +181,10 @@ def test_a_call_that_got_no_answer_counts_toward_the_retry_limit():
     late = (Fault("rival", cue="confirming"), Fault("lose_request", cue="confirming"))
     history = played(Fault("sicken"), *late, ladder=("Restart", "Delete"), max_retry=0)
     assert said(history, "call_webhook: m0: InDoubt") and said(history, "is Waiting, MaxRetry")
+
+
+def test_an_outage_that_a_new_watcher_starts_in_is_followed_by_the_grace():
+    bad = (Fault("die", at=1.9), Fault("sicken", at=1.6, on=2))
+    outage = (Fault("kill_watcher", cue="acted", lasts=2), Fault("hang_workload", cue="acted", lasts=14))
+    history = played(*bad, *outage, plain=True, ladder=("Restart",), timeout=3)
+    assert said(history, "call_webhook: m0: Done")
