@@ -39,12 +39,16 @@ class Changed(NamedTuple):
 
 
 class Lost(NamedTuple):
-    """The view is stale until the next Listed."""
+    """The view is stale until the next Listed or Resumed."""
 
     error: ClusterError
 
 
-News = Listed | Changed | Lost
+class Resumed:
+    """A watch went on from where it was lost, and has run to its end."""
+
+
+News = Listed | Changed | Lost | Resumed
 
 
 class Feed:
@@ -86,8 +90,11 @@ class Feed:
             except Exception as error:  # an answer that no API server gives
                 self._deliver(Lost(ClusterError(f"cannot read {self._source.kind.plural}: {type(error).__name__}")))
                 pause, failed = 5.0, True
-            self._nudged.wait(pause)
-            self._nudged.clear()
+            self._pause(pause)
+
+    def _pause(self, seconds: float) -> None:
+        self._nudged.wait(seconds)
+        self._nudged.clear()
 
     def _follow(self, kube: Kube) -> float:
         """Returns how long to wait before starting over."""
@@ -100,7 +107,7 @@ class Feed:
             self._deliver(Listed([], "0", served=False))
             return ABSENT_POLL_S
         version, discovered = self._list(kube, resource), time.monotonic()
-        heard = discovered
+        heard, lost = discovered, False
         while not self._closed:
             self._served_at = began = time.monotonic()
             if began - discovered > REDISCOVER_S:
@@ -112,13 +119,18 @@ class Feed:
                 break
             try:
                 version, heard = self._watch(current, resource, version), time.monotonic()
+                if lost:
+                    self._deliver(Resumed())
+                lost = False
             except ApiError as error:
                 patience = heard + SILENCE_S - time.monotonic()
                 if error.code == 410:  # routine after a server's restart, and no outage if a list is quick
                     with within(patience):
                         heard, version = time.monotonic(), self._list(current, resource)
-                elif error.code == 429 and error.retry_after <= patience:
-                    time.sleep(error.retry_after or 1)  # a list would only add to the server's load
+                elif error.code == 429:  # a list would only add to the server's load
+                    if lost := lost or (error.retry_after or 1) > patience:
+                        self._deliver(Lost(error))
+                    self._pause(error.retry_after or 1)
                 else:
                     raise
             finally:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Generic, TypeVar, cast
 
 from clusters.errors import ClusterError
-from clusters.feed import Changed, Listed, News
+from clusters.feed import Changed, Listed, Lost, News
 from machines.snapshots import Snapshot
 
 S = TypeVar("S", bound=Snapshot)
@@ -40,7 +40,7 @@ class Table(Generic[S]):
             self.listing, self.listed, self.served, self.trouble = False, True, news.served, None
             self._cursor = int(news.version)
         else:
-            self.trouble = news.error
+            self.trouble = news.error if isinstance(news, Lost) else None
         if before != (self.listed, self.served, str(self.trouble)):
             self._stirred()
 

@@ -17,6 +17,7 @@ from clusters.kubeconfig import from_secret
 from clusters.target import NODE_SOURCE
 from nodemend.lab import wait_for
 from tests.support import await_policy, await_verdict, policy, stays, verdict
+from workflows.tables import Table
 
 GONE = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old resource version"}}
 
@@ -54,6 +55,8 @@ class Handler(BaseHTTPRequestHandler):
         if watch and meddler.watches == "gone":
             meddler.watches = "pass"
             return self.answer(200, [json.dumps(GONE).encode() + b"\n"])
+        if watch and meddler.watches == "throttle":
+            return self.answer(429, [b"{}"])
         if watch and meddler.watches == "hang":
             return self.answer(200, iter(lambda: meddler.closing.wait() and b"", b""))
         with closing(HTTPSConnection("127.0.0.1", meddler.server.port, context=meddler.server.kube.tls())) as upstream:
@@ -114,6 +117,23 @@ def test_a_watch_resumes_lists_again_after_410_and_notices_silence(lab, meddler)
         assert isinstance(news.get(timeout=60), Listed)
         meddler.watches = "hang"
         assert isinstance(news.get(timeout=60).error, Unreachable)
+
+
+def test_a_watch_that_is_throttled_for_long_freezes_and_goes_on_without_a_list(lab, meddler):
+    cluster, news = lab.cluster(), queue.Queue()
+    name, *_ = cluster.add_workers(1)
+    kube, table = from_secret(meddler.kubeconfig.encode()), Table(lambda *_: None, lambda: None)
+    meddler.watches = "throttle"
+    with closing(Feed(NODE_SOURCE, "", lambda _: kube, news.put)):
+        while not table.trouble:
+            table.take(news.get(timeout=60))
+        assert table.trouble.code == 429
+        cluster.break_machine(name)
+        meddler.watches = "pass"
+        while table.trouble:
+            table.take(news.get(timeout=60))
+    assert table.get("", name).unreachable
+    assert sum("limit=" in path for path in meddler.paths) == 1
 
 
 def test_the_server_is_told_a_deadline_and_nothing_is_sent_after_it(meddler):
