@@ -218,8 +218,11 @@ def _template_action(path: str, reference: Json, timeout: str | None, notes: Not
     kept = {key: reference[key] for key in ("apiVersion", "kind", "name", "namespace") if key in reference}
     if dropped := sorted(reference.keys() - kept.keys()):
         notes.own.append(f"{path}: {', '.join(dropped)} left out; the template is found by name.")
-    kind = kept["kind"]
-    notes.shared.append(f"nodemend's settings must allow templateKinds: [{kind}.{kept['apiVersion'].split('/')[0]}].")
+    kind, group = kept["kind"], kept["apiVersion"].split("/")[0]
+    notes.shared.append(
+        f"nodemend's settings must allow templateKinds: [{kind}.{group}];"
+        f" in the chart's values, [{{kind: {kind}, group: {group}}}]."
+    )
     effect = "Replace" if kind == "MachineDeletionRemediationTemplate" else "Restart"
     if effect == "Restart":
         notes.shared.append(f"{kind} is taken to restart the machine; if it replaces it, set effect: Replace.")
