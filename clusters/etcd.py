@@ -107,9 +107,9 @@ class Etcd:
             replies |= self._ask(route for route, reply in replies.items() if reply.linearizable)
         witness = self._witness(replies)
         for reply in replies.values():
-            # One that lost its data and founded the cluster anew has the same ids, and a quorum of its own.
             if reply.member not in witness.ids and len(reply.ids - witness.ids) > 1:  # a removed one differs by itself
                 raise ClusterError("the members disagree on who belongs to etcd")
+            # One that lost its data and founded the cluster anew has the same ids, and a quorum of its own.
             if reply.linearizable and reply.ids != witness.ids:
                 reply.health, reply.detail = "unhealthy", "it lists other members than its peers do"
         by_id = {reply.member: reply for reply in replies.values()}

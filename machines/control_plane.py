@@ -1,6 +1,6 @@
 """What, besides quorum, makes it unsafe to take a control plane machine away. Each answer is a cause, or empty."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from machines.policy import HEALTH
@@ -17,11 +17,18 @@ class History(NamedTuple):
     running: Mapping[str, str] = {}
     """The names, by UID, of the other machines that hold a control plane slot."""
     previous: Remediation | None = None
-    """The latest one that took a machine away."""
     first: str = ""
     """A more broken machine that is safe to repair."""
     repaired: Collection[str] = ()
     """The names of the machines that we have repaired."""
+
+
+def previous(acted: Iterable[Remediation]) -> Remediation | None:
+    """The latest repair that took a machine away. Repeating it once the member is gone asks for no second voter."""
+    replacing = [r for r in acted if r.status.action and r.status.action.replaces]
+    had_member = {r.spec.subject.uid for r in replacing if r.status.member}
+    counted = (r for r in replacing if r.status.member or r.spec.subject.uid not in had_member)
+    return max(counted, key=lambda r: r.status.acted_at or 0, default=None)
 
 
 def last_machine(s: Situation) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from machines import control_plane
+from machines import control_plane, plan
 from machines.freeze import Frost
-from machines.policy import PolicySpec, RemediationRules
-from machines.remediation import Remediation
+from machines.policy import HEALTH, PolicySpec, RemediationRules
+from machines.quorum import Peer
+from machines.remediation import Remediation, StepName
 from machines.retries import Attempt
 from machines.situation import Situation
-from machines.snapshots import RetryLimits
+from machines.snapshots import RetryLimits, status_of
 from machines.values import NEVER, epoch, seconds, share, span, stamp
 
 MEASURING = "MeasuringEtcd"
@@ -46,17 +47,21 @@ class Overview:
     stopped_by: Remediation | None = None
     """An earlier repair of this machine that forbids another."""
     history: control_plane.History
+    same_host: Sequence[Peer] = ()
+    """The other plain Nodes with its providerID."""
+    rival: str = ""
+    """Another health checker that selects it, and so writes its verdict."""
 
 
 def answers(s: Situation, overview: Overview | None = None) -> Iterator[Answer]:
     automatic = overview if not s.request.manual else None
-    yield _paused(s, automatic.stopped_by if automatic else None)
+    yield _paused(s, automatic.stopped_by if automatic else None, overview.same_host if overview else ())
     if overview:
         yield _frozen(s, overview.pressures)
     if automatic:
         yield _worst(too_many(p.policy, p.spec.remediation, p.unhealthy, p.expected) for p in automatic.pressures)
     if s.request.machine:
-        yield _no_owner(s)
+        yield _no_owner(s, overview.rival if overview else "")
     if automatic:
         yield _max_retry(automatic)
         yield _retry_period(s, automatic)
@@ -96,11 +101,12 @@ def _worst(gates: Iterable[Answer]) -> Answer:
     return max(gates, key=lambda gate: (gate.holds, gate.until))
 
 
-def _paused(s: Situation, stopped_by: Remediation | None) -> Answer:
+def _paused(s: Situation, stopped_by: Remediation | None, same_host: Sequence[Peer]) -> Answer:
     causes = [
         s.hold_all,
         *(f"policy {name} is paused" for name, spec in s.policies.items() if spec.paused),
         *(holder.pause for holder in (s.cluster, *s.owners, s.machine, s.node) if holder),
+        *(_left_behind(s, peer) for peer in same_host),
     ]
     if stopped_by and stopped_by.status.phase == "Cancelled":
         causes.append(f"Remediation {stopped_by.name} was cancelled; it must recover, or be repaired by hand")
@@ -117,6 +123,13 @@ def _paused(s: Situation, stopped_by: Remediation | None) -> Answer:
     return Answer("Paused", False, "nothing pauses or holds it")
 
 
+def _left_behind(s: Situation, other: Peer) -> str:
+    """A provider finds the host by its providerID, so it would hit the other Node."""
+    if other.machine.created > s.machine.created or (other.node and other.node.ready):
+        return f"its providerID now belongs to Node {other.machine.name}; delete the Node that is left over"
+    return ""
+
+
 def _frozen(s: Situation, pressures: Sequence[Pressure]) -> Answer:
     def one(pressure: Pressure) -> Answer:
         outage, grace = pressure.frost.outage, seconds(pressure.spec.freeze.unfrozen_grace_period)
@@ -129,10 +142,13 @@ def _frozen(s: Situation, pressures: Sequence[Pressure]) -> Answer:
     return _worst(map(one, pressures))
 
 
-def _no_owner(s: Situation) -> Answer:
+def _no_owner(s: Situation, rival: str) -> Answer:
     machine, owner = s.machine, s.owner
     if not s.action.deletes:
         return Answer("NoOwner", False, f"action {s.action.type} needs no owner")
+    asks_owner = s.request.manual and plan.request_of(s) == StepName.HAND_OVER
+    if asks_owner and rival and status_of(machine.conditions, HEALTH) != "False":
+        return Answer("NoOwner", True, f"its owner acts only on a failed verdict, and {rival} has not given one")
     if owner and owner.runs_control_plane == s.control_plane:
         return Answer("NoOwner", False, f"{owner.kind} {owner.name} would make a replacement")
     named = f"{machine.owner_kind} {machine.owner_name}"

@@ -14,12 +14,15 @@ _STANDING = {StepName.ADD_HOOK, StepName.MARK, StepName.HAND_OVER, StepName.CREA
 _LASTING = {StepName.CORDON, StepName.FENCE, StepName.CREATE_REMEDIATOR}
 
 
+def request_of(s: Situation) -> StepName:
+    if s.control_plane and s.never_initialised and s.machine.owner_hook and s.action.type == "Delete":
+        return StepName.HAND_OVER  # only the owner can close the race with `kubeadm init`
+    return _REQUEST[s.action.type]
+
+
 def remaining(s: Situation, journal: RemediationStatus) -> list[StepName]:
     """The steps up to and including the request."""
-    request = _REQUEST[s.action.type]
-    if s.control_plane and s.never_initialised and s.machine.owner_hook and request == StepName.DELETE:
-        request = StepName.HAND_OVER  # only the owner can close the race with `kubeadm init`
-    steps = []
+    request, steps = request_of(s), []
     if s.machine.bare and request == StepName.CALL_WEBHOOK:
         steps += [StepName.CORDON, StepName.DRAIN]
     if s.control_plane:

@@ -21,7 +21,7 @@ def follow(case: Case) -> Decision:
     if machine and not status.delivered:
         return Decision(status, wants_slot=True)
 
-    status = _timed(case, _claimed(case, status)).but(next=plan.aftermath(status) if machine else None)
+    status = _timed(case, _claimed(case, status)).but(next=plan.aftermath(status) if machine else _orphaned(status))
     if case.finding and case.finding.health in UNHEALTHY:
         status = status.but(cause=status.cause or case.finding.subject)
     assert status.action and status.rung_deadline
@@ -49,6 +49,12 @@ def follow(case: Case) -> Decision:
     if machine:
         return _waiting(status, "WaitingForEffect", f"{status.action} has {patience} to take effect", deadline)
     return _waiting(status, "WaitingForReplacement", f"a replacement has {patience} to appear and run", deadline)
+
+
+def _orphaned(status: RemediationStatus) -> StepName | None:
+    """A remediator knows its machine by name alone, so it must not be left to restart a namesake."""
+    restarts = status.action and not status.action.replaces
+    return StepName.RESTORE if restarts and StepName.CREATE_REMEDIATOR in plan.to_restore(status) else None
 
 
 def as_its_own_replacement(status: RemediationStatus, machine: Machine, now: float) -> RemediationStatus:

@@ -15,6 +15,7 @@ FINISHED = ("Succeeded", "Failed", "Cancelled")
 BY_HAND = "CancelledByHand"
 EXHAUSTED = "NoActionLeft"
 DRY_RUN = "DryRun"
+SUPERSEDED = "Superseded"
 
 
 class StepName(StrEnum):

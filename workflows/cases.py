@@ -1,32 +1,27 @@
 """Gathering, from the watcher's snapshots, what is needed to decide on one Remediation."""
 
-from collections.abc import Callable
-
 from machines import control_plane, gates, retries
 from machines.case import Case, Ending, Successor
 from machines.control_plane import History
 from machines.gates import Overview, Pressure
 from machines.lifecycle import State
 from machines.policy import DELETE, Freeze
-from machines.quorum import Survey
-from machines.remediation import DRY_RUN, Remediation
+from machines.remediation import DRY_RUN, SUPERSEDED, Remediation
 from machines.situation import Situation, orphan
 from machines.snapshots import Machine, RetryLimits
 from machines.values import seconds
 from workflows.book import Book
 from workflows.judging import Judge
 from workflows.slots import SlotKeeper
+from workflows.surveys import Surveys
 from workflows.tracking import Coverage
 
 _DEFAULT_FREEZE = Freeze()
 
 
 class Cases:
-    def __init__(
-        self, judge: Judge, book: Book, slots: SlotKeeper, survey: Callable[[str, str], Survey | None]
-    ) -> None:
-        """`survey` gives a policy's fresh measurement of etcd, and has the machine reviewed when the next one is in."""
-        self._judge, self._view, self._book, self._slots, self._survey = judge, judge.view, book, slots, survey
+    def __init__(self, judge: Judge, book: Book, slots: SlotKeeper, surveys: Surveys) -> None:
+        self._judge, self._view, self._book, self._slots, self._surveys = judge, judge.view, book, slots, surveys
 
     def case(self, repair: Remediation, now: float, *, in_turn: bool = True) -> Case:
         view, spec, status = self._view, repair.spec, repair.status
@@ -59,13 +54,13 @@ class Cases:
     def _objection(self, repair: Remediation, machine: Machine, covering: dict[str, Coverage]) -> Ending | None:
         spec, current = repair.spec, next(iter(self._book.unfinished(machine.uid)), repair)
         if current.uid != repair.uid:
-            return Ending("Cancelled", "Superseded", f"Remediation {current.name} is for the same machine")
+            return Ending("Cancelled", SUPERSEDED, f"Remediation {current.name} is for the same machine")
         if not (coverage := covering.get(spec.policy)) or machine.name != spec.subject.name:
             return Ending("Cancelled", "NotCovered", f"no valid policy {spec.policy} selects {spec.subject.name}")
         if spec.manual:
             return None
         if repair.status.reason == DRY_RUN and (coverage.acts(machine.uid) or self.leader(machine.uid, acting=True)):
-            return Ending("Cancelled", "Superseded", f"a real repair takes over ({repair.status.message})")
+            return Ending("Cancelled", SUPERSEDED, f"a real repair takes over ({repair.status.message})")
         if not coverage.acts(machine.uid) and (
             coverage.writes(machine.uid) or repair.status.reason not in ("", DRY_RUN)
         ):
@@ -115,7 +110,7 @@ class Cases:
             owners=owners,
             hold_all=view.management.hold_all,
             others=[view.peer(m) for m in view.control_plane() if m.uid != uid] if peer.control_plane else (),
-            survey=self._survey(lead.name, uid) if peer.control_plane else None,
+            survey=self._surveys.fresh(lead.name, uid) if peer.control_plane else None,
         )
         overview = Overview(
             pressures=[self._pressure(coverage, machine, repair) for coverage in binding],
@@ -123,6 +118,8 @@ class Cases:
             limits=limits,
             stopped_by=book.stopped_by(uid),
             history=self._history(repair, s, in_turn) if peer.control_plane else History(),
+            same_host=[view.peer(m) for m in view.by_lineage[machine.lineage] if m.uid != uid] if machine.bare else (),
+            rival=lead.rivalled.get(uid, ""),
         )
         case.gates = list(gates.answers(s, overview))
 
@@ -135,11 +132,10 @@ class Cases:
         repairs = [
             r for r in self._book.of_control_plane if r.uid != repair.uid and r.spec.machine and r.status.acted_at
         ]
-        replacing = [r for r in repairs if r.status.action and r.status.action.replaces]
         waiting = in_turn and not others and repair.uid not in self._slots.taken
         return History(
             running={slot.machine_uid: slot.machine for slot in others},
-            previous=max(replacing, key=lambda r: r.status.acted_at or 0, default=None),
+            previous=control_plane.previous(repairs),
             first=self._more_broken(s) if waiting else "",
             repaired={r.spec.subject.name for r in repairs},
         )

@@ -1,6 +1,7 @@
 """Two ways to the same machines would each have slots of their own, so only the older policy keeps its way."""
 
 from collections.abc import Iterable
+from weakref import WeakSet
 
 from clusters.targets import TARGETS
 from machines.policy import ClusterRef
@@ -13,6 +14,7 @@ class Twins:
 
     def __init__(self) -> None:
         self._of: dict[ClusterRef, set[ClusterRef]] = {}
+        self._compared: WeakSet[Cluster] = WeakSet()
 
     def __getitem__(self, ref: ClusterRef) -> Iterable[ClusterRef]:
         return self._of.get(ref, ())
@@ -20,9 +22,9 @@ class Twins:
     def compare(self, cluster: Cluster, others: Iterable[Cluster]) -> bool:
         """Once for each cluster, when it first shows Nodes. True if it has a twin among the others."""
         nodes = cluster.view.nodes
-        if cluster.compared or TARGETS[cluster.ref.target].machines or not (nodes.listed and nodes.items):
+        if cluster in self._compared or TARGETS[cluster.ref.target].machines or not (nodes.listed and nodes.items):
             return False
-        cluster.compared = True
+        self._compared.add(cluster)
         for other in (other for other in others if other is not cluster and other.ref.target == cluster.ref.target):
             theirs = other.view.nodes.items
             if any(nodes.items[key].uid == theirs[key].uid for key in nodes.items.keys() & theirs.keys()):

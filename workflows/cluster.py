@@ -30,8 +30,6 @@ class Cluster:
         self._dirty: dict[str, None] = {}
         self._unreported: dict[Coverage, None] = {}
         self._loaded = self._started = self._swept = False
-        self.compared = False
-        """Its Nodes have been compared with those of the other clusters."""
         self._calm: Calm | None = None
         """What Redis has on record."""
         self.view = View(management, ref, self)
@@ -89,14 +87,16 @@ class Cluster:
         if not (old and new) or old.deleting != new.deleting:
             self._touch_all(r.spec.subject.uid for r in self.repairs.book.seekers(machine))
         if machine.control_plane:
-            self.repairs.touch_control_plane()
+            self.repairs.surveys.touch_dependants()
 
     def node_changed(self, node: Node, relabelled: bool) -> None:
         review = self.judge.reselect if relabelled else self.touch
         for machine in self.view.by_node[node.name]:
             review(machine.uid)
+        if node.provider_id:  # plain Nodes that share a host hold each other
+            self._touch_all(machine.uid for machine in self.view.by_lineage[node.provider_id])
         if node.control_plane:
-            self.repairs.touch_control_plane()
+            self.repairs.surveys.touch_dependants()
 
     def owner_changed(self, owner: Owner) -> None:
         """Owners matter to repairs alone."""
@@ -120,7 +120,7 @@ class Cluster:
 
     def probed(self, result: ProbeResult) -> None:
         if result.survey:
-            self.repairs.take_survey(result)
+            self.repairs.surveys.take(result)
         else:
             self.view.probed(result)
 
@@ -138,7 +138,7 @@ class Cluster:
     def _resume(self, stored: dict[str, Entry]) -> None:
         calm, now = stored.pop(CALM, None), self._edge.now()
         # A watcher that was this slow to get here has been through an outage of its own.
-        if isinstance(calm, Calm) and 0 <= now - calm.at < _RECENT_S and now < self._management.began + FRESH_S:
+        if isinstance(calm, Calm) and 0 <= now - calm.at < _RECENT_S and now < self._management.link.began + FRESH_S:
             self._calm = calm
         self.judge.stored, self._loaded = stored, True
         self.stir()

@@ -34,10 +34,10 @@ class Link:
     ) -> None:
         """`policy` gives the namespace and name of one that reaches the cluster."""
         self._edge, self._timers, self._cluster, self._policy, self._changed = edge, timers, cluster, policy, changed
-        self._began, self._error = edge.now(), ""
+        self.began, self._error = edge.now(), ""
         self._sent = self._answers = self._answered_at = 0.0
         self._send()
-        timers.set((self, "stale"), self._began + FRESH_S, changed)
+        timers.set((self, "stale"), self.began + FRESH_S, changed)
 
     def close(self) -> None:
         for name in ("send", "stale"):
@@ -46,7 +46,7 @@ class Link:
     def take(self, result: ProbeResult, feeds: Iterable[tuple[Table[Any], Subscription]]) -> None:
         """`feeds` watch the same server. Once it answers, those that gave up on it need not wait out their pause."""
         now = self._edge.now()
-        if not max(self._answers, self._began - 1, now - FRESH_S) < result.sent <= self._sent:
+        if not max(self._answers, self.began - 1, now - FRESH_S) < result.sent <= self._sent:
             return
         for table, feed in feeds:
             throttled = isinstance(table.trouble, ApiError) and table.trouble.code == 429
@@ -62,7 +62,7 @@ class Link:
             self._changed()
 
     def outage(self, now: float) -> Outage | None:
-        if now >= max(self._answered_at, self._began) + FRESH_S:
+        if now >= max(self._answered_at, self.began) + FRESH_S:
             return Outage("NoFreshView", f"no probe result for {FRESH_S:g}s; Redis or the workers are down")
         if self._error:
             return Outage("APIServerUnreachable", self._error)

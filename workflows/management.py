@@ -42,7 +42,7 @@ class Management:
         stirred: Callable[[], None],
     ) -> None:
         self.edge, self.settings, self.namespace = edge, settings, namespace
-        self.began, self.timers = edge.now(), Timers()
+        self.timers = Timers()
         self.outbox = Outbox(edge, self.timers, IN_FLIGHT)
         self.link = Link(edge, self.timers, MANAGEMENT, lambda: ("", ""), stirred)
         self.machines: dict[TargetName, Index[Home, Machine]] = {name: Index(home_of) for name in TARGETS}

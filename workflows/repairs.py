@@ -1,36 +1,30 @@
-"""Carrying out the decisions on one cluster's Remediations: create, admit, enqueue, finish, prune."""
+"""Carrying out the decisions on one cluster's Remediations: create, admit, finish, prune."""
 
 import itertools
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from clusters import ours
 from clusters.kube import REMEDIATIONS
-from machines import admission, journal, progress
+from machines import admission, progress
 from machines.case import Case, Decision
-from machines.freeze import FRESH_S
 from machines.gates import MEASURING, Answer
 from machines.lifecycle import State
-from machines.quorum import Survey
-from machines.remediation import MachineRef, Remediation, RemediationSpec, StepName
+from machines.remediation import SUPERSEDED, MachineRef, Remediation, RemediationSpec
 from machines.slots import Slot
 from machines.values import NEVER, seconds
 from workflows import metrics
 from workflows.book import Book
 from workflows.cases import Cases
+from workflows.dispatch import Dispatcher
 from workflows.judging import Judge
 from workflows.management import Management
 from workflows.outbox import Priority
 from workflows.slots import SlotKeeper
-from workflows.store import ProbeResult
+from workflows.surveys import Surveys
 
-_SURVEY_PERIOD_S = 4.0
 # A member that hangs takes 2 s to measure, so that starts this long before its machine fails.
 _SURVEY_AHEAD_S = 3.0
-_RESEND_S = 3.0
-# A step has not stalled while it waits its turn, for which each other open step may take this long.
-_TURN_S = 0.1
 # After a worker has found a gate closed, our own view needs a moment to show the same.
 _COOL_DOWN_S = 2.0
 # A Remediation may reach us before its machine or its policy does, as each has its own watch.
@@ -40,28 +34,19 @@ _REWORD_S = 10.0
 _CONTENDED = ("MaxInFlight", "ControlPlaneBusy")
 
 
-class _Sending(NamedTuple):
-    what: object
-    due: float
-    times: int = 0
-
-
 class Repairs:
     def __init__(self, judge: Judge, touch: Callable[[str], None], stir: Callable[[], None]) -> None:
         self._judge, self._view, self._management, self._touch = judge, judge.view, judge.view.management, touch
         self._stir = stir
         self.book = Book(self._view)
         self.slots = SlotKeeper(self._view, self._slots_changed)
-        self._cases = Cases(judge, self.book, self.slots, self._survey)
+        self.surveys = Surveys(self._view, touch)
+        self._cases = Cases(judge, self.book, self.slots, self.surveys)
+        self._dispatcher = Dispatcher(self._view)
         self.holds: dict[str, Answer] = {}
         """By machine UID."""
         self._held_at: dict[str, float] = {}
-        self._surveys: dict[str, ProbeResult] = {}
-        self._surveyed_at: dict[str, float] = {}
-        self.in_control_plane: dict[str, None] = {}
-        """The machines whose last review depended on the rest of the control plane."""
         self._not_before: dict[str, float] = {}
-        self._sending: dict[str, _Sending] = {}
 
     def changed(self, uid: str, new: Remediation | None) -> None:
         old, now = self.book.update(uid, new), self._view.edge.now()
@@ -76,13 +61,11 @@ class Repairs:
         elif old and new and (old.status.phase, new.status.phase) == ("Running", "Waiting"):
             self._not_before[uid] = now + _COOL_DOWN_S
         if old and old.status.control_plane and not (new and new.status.phase == old.status.phase):
-            self._surveys.clear()
-            self._surveyed_at.clear()
-            self.touch_control_plane()
+            self.surveys.discard()
         if not new:
             self.slots.want(uid, None)
             self._management.outbox.cancel(("journal", uid))
-            self._sending.pop(uid, None)
+            self._dispatcher.forget(uid)
             self._not_before.pop(uid, None)
         elif old:
             _announce(self._management, old, new)
@@ -90,7 +73,7 @@ class Repairs:
     def review(self, uid: str, now: float) -> float:
         """Decide on the machine's Remediations, and whether it needs one. Returns when to look again."""
         hold, wake = None, NEVER
-        self.in_control_plane.pop(uid, None)
+        self.surveys.release(uid)
         for repair in list(self.book.of_machine[uid]):
             case = self._cases.case(repair, now)
             decision = self._decide(case)
@@ -105,30 +88,7 @@ class Repairs:
 
     def dispatch(self, uid: str, now: float) -> float:
         """Enqueue the steps that are due, or have stalled. Returns when the next is."""
-        wake, blind, machine = NEVER, self._view.freezer.blind, self._view.machines.get(uid)
-        # While our hook is off it may have to be put back, which cannot wait.
-        poll = FRESH_S if blind and machine and machine.our_hook else journal.POLL_S
-        for repair in self.book.of_machine[uid]:
-            if not (name := repair.status.next):
-                self._sending.pop(repair.uid, None)
-            if not name or self._management.outbox.pending(("journal", repair.uid)):
-                continue
-            if name == StepName.CHECK_REMEDIATOR and blind:
-                continue  # polls of a server that hangs would tie up every worker; the thaw brings us back here
-            step = journal.open_step(repair.status, name)
-            what = (name, len(repair.status.steps), repair.status.phase, step and (step.state, step.attempts))
-            sending = self._sending.get(repair.uid)
-            if not sending or sending.what != what:
-                sending = _Sending(what, now + journal.delay(step, now))
-            if now >= sending.due:
-                self._view.edge.send(name, repair.namespace, repair.name)
-                turn = min(_TURN_S * len(self._sending), journal.LONGEST_BACKOFF_S)
-                stalled = min(_RESEND_S * 1.5 ** min(sending.times, 9), FRESH_S) + turn
-                sending = _Sending(
-                    what, now + (poll if step and step.state == "Waiting" else stalled), sending.times + 1
-                )
-            self._sending[repair.uid], wake = sending, min(wake, sending.due)
-        return wake
+        return min((self._dispatcher.dispatch(repair, now) for repair in self.book.of_machine[uid]), default=NEVER)
 
     def _decide(self, case: Case) -> Decision:
         repair, uid = case.repair, case.repair.spec.subject.uid
@@ -138,7 +98,7 @@ class Repairs:
             not_before = NEVER
         elif repair.status.phase:
             case.deferred = True
-        elif case.absent or case.objection or not (case.finding or repair.spec.etcd_member):
+        elif _may_be_early(case):
             return Decision(repair.status, wake=not_before)
         if case.situation and repair.spec.machine and not case.finding and not self._view.freezer.blind:
             return Decision(repair.status, wants_slot=repair.status.needs_slot)  # its Node is being looked for
@@ -220,7 +180,7 @@ class Repairs:
                 if now < (due := verdict.finding.deadline - _SURVEY_AHEAD_S):
                     wake = min(wake, due)
                 else:
-                    self._survey(name, uid)
+                    self.surveys.fresh(name, uid)
         return wake
 
     def _show(self, uid: str, hold: Answer | None, now: float) -> float:
@@ -248,25 +208,12 @@ class Repairs:
             self._touch(uid)
         self._stir()
 
-    def _survey(self, policy: str, uid: str) -> Survey | None:
-        view, now = self._view, self._view.edge.now()
-        self.in_control_plane[uid] = None
-        if now >= self._surveyed_at.get(policy, 0.0) + _SURVEY_PERIOD_S and not (view.freezer.blind or view.dormant):
-            self._surveyed_at[policy] = now
-            view.edge.send("probe_etcd", view.ref.namespace, policy, str(view.ref), now)
-            view.timers.set((self, "survey", policy), now + _SURVEY_PERIOD_S, self.touch_control_plane)
-        result = self._surveys.get(policy)
-        return result.survey if result and now < result.sent + FRESH_S else None
 
-    def take_survey(self, result: ProbeResult) -> None:
-        known = self._surveys.get(result.policy)
-        if (known.sent if known else self._view.began) <= result.sent <= self._surveyed_at.get(result.policy, 0.0):
-            self._surveys[result.policy] = result
-            self.touch_control_plane()
-
-    def touch_control_plane(self) -> None:
-        for uid in self.in_control_plane:
-            self._touch(uid)
+def _may_be_early(case: Case) -> bool:
+    """Its machine or its policy may be on the way. Waiting behind another repair would only repeat that one."""
+    if case.objection:
+        return case.objection.reason != SUPERSEDED
+    return case.absent or not (case.finding or case.repair.spec.etcd_member)
 
 
 def expiry(repair: Remediation, management: Management) -> float:

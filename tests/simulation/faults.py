@@ -6,6 +6,7 @@ from functools import partial
 from clusters.feed import SILENCE_S
 from machines.remediation import StepName
 from tests.simulation.manifests import CAPI, NAMESPACE
+from tests.simulation.oracle import phase
 from tests.simulation.service import Worker
 from tests.simulation.story import VICTIM
 from workflows.leadership import DURATION_S, TRUSTED_S
@@ -310,9 +311,21 @@ class Faults:
         self._place(fault, "configmaps", "nodemend-hold", {})
 
     def rival(self, fault, host):
-        plural = "nodehealthchecks" if self.world.story.plain else "machinehealthchecks"
-        if not self.world.story.gardener:
-            self._place(fault, plural, "rival", {"spec": {"clusterName": "prod", "selector": {}}})
+        plural = "nodehealthchecks" if self.world.verdicts == "nodes" else "machinehealthchecks"
+        self._place(fault, plural, "rival", {"spec": {"clusterName": "prod", "selector": {}}})
+
+    def give_up(self):
+        """People cancel the repairs by hand that wait for good. True if there were any."""
+        waiting = [
+            name
+            for name, raw in self.store["remediations"].items()
+            if raw["spec"].get("manual") and not raw["spec"].get("cancelled") and phase(raw) == "Waiting"
+            if raw["status"].get("steps")
+        ]
+        for name in waiting:
+            self.last = self.clock.now
+            self.store.edit("remediations", name, {"spec": {"cancelled": True}})
+        return bool(waiting)
 
     def delete_cluster(self, fault, host):
         for plural in ("machines", "nodes", "clusters"):

@@ -91,7 +91,7 @@ def play(story):
         # A machine that is rightly left alone must stay so for long enough to show it.
         ailing = [h for h in world.hosts.values() if h.ready != "True" or not h.joined]
         calm = max([faults.last + story.timeout + story.grace, *(h.born + STARTUP_S for h in ailing if not h.joined)])
-        if not ailing or clock.now > calm + 1:
+        if (not ailing or clock.now > calm + 1) and not faults.give_up():
             over.append(True)
 
     with _quiet(), _reading_once(store):

@@ -169,6 +169,9 @@ class Oracle:
             self.require(not others, "one at a time", f"{name} starts beside another control plane repair")
         witnessed = [(a, b) for a, b in self.outages if thread.process.began < a < b - _LAG_S]
         self.require(not any(a + _LAG_S < decided < b for a, b in witnessed), "blind", name)
+        heirs = [h.name for h in self.world.everyone if h.provider_id == host.provider_id and h.number > host.number]
+        alone = self._ever("nodes", self._view(decided), lambda nodes: not nodes.keys() & heirs)
+        self.require(alone, "wrong host", f"{name} would hit the Node that has taken over the host of {host.name}")
         if raw["spec"].get("manual"):
             return
         if not self._lost_member(host):
@@ -306,8 +309,9 @@ class Oracle:
         self.require(ever("healthpolicies", lambda t: modes(t).get(policy) in ("Approve", "Automatic")), "mode", policy)
         approved = any(r["spec"].get("approved") for r in journals)
         self.require(approved or ever("healthpolicies", lambda t: "Approve" not in modes(t).values()), "approval")
-        for rivals in ("machinehealthchecks", "nodehealthchecks"):
-            self.require(ever(rivals, lambda t: not t), "rival", host.name)
+        nodeless = ever("nodes", lambda nodes: host.name not in nodes) or not host.joined
+        self.require(ever("machinehealthchecks", lambda t: not t), "rival", host.name)
+        self.require(ever("nodehealthchecks", lambda t: not t) or nodeless, "rival", host.name)
         bad = ever("nodes", lambda nodes: ready(nodes, host) != "True")
         self.require(bad or self._lost_member(host), "healthy machine", host.name)
 

@@ -314,3 +314,8 @@ def leaving_the_first_machine_to_its_owner(patch):
 @plant("paused", seed=8794, suits=lambda s: s.gardener and has(s, "pause_cluster", cue=""))
 def a_frozen_gardener_set(patch):
     wrap(patch, gardener, "first_cause", lambda real, subject, causes: real(subject, causes | {"is frozen": False}))
+
+
+@plant("wrong host", seed=50584, suits=lambda s: s.plain and s.ladder == ("Replace",) and has(s, "repair_by_hand"))
+def sparing_the_node_that_took_over_a_host(patch):
+    patch.setattr(gates, "_left_behind", lambda s, other: "")

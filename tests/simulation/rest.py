@@ -38,6 +38,8 @@ def _unrest(oracle, world, store):
             yield "unfinished", name
         if phase(raw) == "Waiting" and (host.retired or (_well(oracle, host) and not raw["spec"].get("manual"))):
             yield "unfinished", name
+        if phase(raw) == "Waiting" and raw["spec"].get("manual") and not _request_may_wait(oracle, host, status):
+            yield "request ignored", name
         held = any(raw["metadata"]["uid"] in n.get("data", {}).get("slots", "") for n in store["configmaps"].values())
         # A provider that never answered may be at work, so its slot is kept for as long as the repair waits.
         if held and not (phase(raw) == "Waiting" and any(step["state"] == "InDoubt" for step in status["steps"])):
@@ -80,16 +82,16 @@ def _explained(oracle, host):
 
 def _marks(world, store, host, raw):
     spec, holder = store["nodes"][host.name]["spec"], store[world.verdicts][host.name]
-    # A repair by hand that is held after its cordon is not over, so its Node stays cordoned.
+    # A repair by hand that is held halfway is not over. Its marks must go once `Faults.give_up` has cancelled it.
     own = (r for r in store["remediations"].values() if r["spec"]["machine"]["uid"] == host.uid)
     waiting = (r for r in own if r["spec"].get("manual") and phase(r) == "Waiting")
-    held = any(step["name"] == "cordon_node" for r in waiting for step in r["status"].get("steps", ()))
+    held = {step["name"] for r in waiting if not r["spec"].get("cancelled") for step in r["status"].get("steps", ())}
     left = {
         "hook": OUR_HOOK in notes(raw),
         "order": condition(raw, "OwnerRemediated"),
-        "cordon": spec.get("unschedulable") and not held,
+        "cordon": spec.get("unschedulable") and "cordon_node" not in held,
         "taint": spec.get("taints"),
-        "remediator": host.name in store["reboots"],
+        "remediator": host.name in store["reboots"] and "create_remediator" not in held,
         "verdict": condition(holder, "HealthCheckSucceeded").get("status") not in (None, "True"),
     }
     return [(f"{what} left", host.name) for what, present in left.items() if present]
@@ -106,13 +108,37 @@ def _deletion_waits(oracle, host):
     return oracle.world.hook_sticks(host) or (ours and host in oracle.world.members and _unsafe(oracle, host))
 
 
+def _going(oracle, host):
+    machines = oracle.store["machines"]
+    return [
+        h for h in oracle.world.hosts.values() if h is not host and h.name in machines and deleting(machines[h.name])
+    ]
+
+
+def _serving(oracle, host):
+    others = (h for h in oracle.world.hosts.values() if h is not host and h not in _going(oracle, host))
+    return [h for h in others if _well(oracle, h) and h.etcd_runs]
+
+
+def _request_may_wait(oracle, host, status):
+    """Few gates hold a repair by hand."""
+    story, repairs = oracle.story, oracle.store["remediations"].values()
+    action = story.ladder[min(status["rung"], len(story.ladder) - 1)]
+    if story.ownerless and action in ("Delete", "Owner"):
+        return True
+    busy = _going(oracle, host) or any(_stands_still(oracle, r) for r in repairs)
+    return story.control_plane and (
+        busy or not _serving(oracle, host) or _unsafe(oracle, host, stays=action in ("Restart", "Template"))
+    )
+
+
 def _excuse(oracle, host):
     """Why a bad machine may stay as it is."""
     story, world, now = oracle.story, oracle.world, oracle.clock.now
     others = [h for h in world.hosts.values() if h is not host]
     repairs = [r for r in oracle.store["remediations"].values() if r["spec"]["machine"]["uid"] == host.uid]
     acted = [act for act in oracle.acts if act.host is host]
-    going = [h for h in others if not story.plain and deleting(oracle.store["machines"][h.name])]
+    going = _going(oracle, host)
     if not {story.mode, story.second_mode} & {"Approve", "Automatic"}:
         return "mode"
     if oracle.frozen(host, (now, now)) or any(_stands_still(oracle, r) for r in oracle.store["remediations"].values()):
@@ -132,7 +158,7 @@ def _excuse(oracle, host):
     if is_retry and len(tried | {act.repair for act in oracle.acts}) > story.max_retry:
         return "retries"
     if story.control_plane and world.initialised:
-        serving = [h for h in others if _well(oracle, h) and h.etcd_runs and h not in going]
+        serving = _serving(oracle, host)
         restarts = story.ladder[0] in ("Restart", "Template")
         if not serving or _unsafe(oracle, host, stays=restarts):
             return "quorum"

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from machines import gates, journal
+from machines import control_plane, gates, journal
 from machines.policy import DELETE, HEALTH
 from machines.quorum import Peer
-from machines.remediation import MachineRef, RemediationSpec
+from machines.remediation import MachineRef, Remediation, RemediationSpec, RemediationStatus, Step, StepName
 from machines.situation import Situation
 from machines.snapshots import ClusterInfo, Condition, Machine, Owner
+from machines.values import moment
 from tests.simulation.history import play
 from tests.simulation.story import Fault, Story
 from workflows import steps
@@ -188,3 +189,48 @@ def test_an_outage_that_a_new_watcher_starts_in_is_followed_by_the_grace():
     outage = (Fault("kill_watcher", cue="acted", lasts=2), Fault("hang_workload", cue="acted", lasts=14))
     history = played(*bad, *outage, plain=True, ladder=("Restart",), timeout=3)
     assert said(history, "call_webhook: m0: Done")
+
+
+def test_a_request_made_during_a_repair_does_not_run_after_it():
+    faults = (Fault("sicken"), Fault("repair_by_hand", cue="acted"))
+    history = played(*faults, plain=True, ladder=("Restart",))
+    assert endings(history) == [("Succeeded", "Healed"), ("Cancelled", "Superseded")]
+
+
+def test_a_node_that_is_left_over_is_not_repaired_at_the_cost_of_its_replacement():
+    faults = (Fault("sicken"), Fault("repair_by_hand", at=2.3, cue="acted"))
+    history = played(*faults, plain=True, ladder=("Replace",))
+    assert said(history, "Paused: its providerID now belongs to Node m3")
+    assert endings(history) == [("Succeeded", "Replaced"), ("Cancelled", "MachineGone")]
+
+
+def test_a_repeated_repair_does_not_make_the_control_plane_wait_for_a_second_voter():
+    def repair(machine, at, member):
+        delete = Step(name=StepName.DELETE, state="Done", started_at=moment(at), updated_at=moment(at))
+        spec = RemediationSpec(policy="first", machine=MachineRef(name=machine, uid=machine))
+        status = RemediationStatus(action=DELETE, member=member, steps=[delete])
+        return replace(Remediation.draft("fleet", f"{machine}-{at}", spec), status=status)
+
+    first, repeated, never_joined = repair("a", 1, "a0"), repair("a", 2, ""), repair("b", 3, "")
+    assert control_plane.previous([first, repeated]) is first
+    assert control_plane.previous([first, repeated, never_joined]) is never_joined
+
+
+def test_a_remediator_is_not_left_to_restart_a_namesake():
+    faults = (DIE, Fault("reuse_name", at=0.5, cue="acted", on=1))
+    history = played(*faults, plain=True, ladder=("Template",), provider="idles")
+    at = {words: min(at for at, text in history.log if words in text) for words in ("undone: create_rem", "m1 joins")}
+    assert at["undone: create_rem"] < at["m1 joins"]
+
+
+def test_a_repair_by_hand_that_is_held_halfway_takes_back_its_marks_when_it_is_cancelled():
+    faults = (Fault("die", at=1.4), Fault("repair_by_hand", on=1))
+    history = played(*faults, plain=True, control_plane=True, provider="fails", ladder=("Template", "Restart"))
+    assert endings(history)[0] == ("Cancelled", "CancelledByHand")
+    assert said(history, "m1: Done: undone: create_remediator")
+
+
+def test_a_repair_by_hand_holds_no_slot_while_its_owner_waits_for_another_checkers_verdict():
+    history = played(Fault("rival", lasts=9), Fault("repair_by_hand", at=1), ladder=("Owner",))
+    assert said(history, "is Waiting, NoOwner") and not said(history, "hand_over: m0: Retrying")
+    assert endings(history) == [("Succeeded", "Replaced")]

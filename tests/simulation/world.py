@@ -127,7 +127,8 @@ class World:
         del self.hosts[host.name]
         self.store.drop("nodes", host.name)
         self.store.drop("machines", host.name)
-        self.store.drop("reboots", host.name)
+        if self.verdicts == "machines":  # only there does the Machine own it
+            self.store.drop("reboots", host.name)
         self.clock.say(f"{host.name} is gone")
         self.count_votes()
         self.nudge()
