@@ -18,7 +18,9 @@ def follow(case: Case) -> Decision:
         return Decision(finish(status, Ending("Succeeded", "MemberRemoved", "the member is removed"), case.now))
     if status.failure and not case.absent:
         return _escalate(status, f"{status.action} failed: {status.failure.message}")
-    if machine and not status.delivered:
+    # Someone else has reinstalled the host meanwhile, so our request would hit the replacement.
+    overtaken = machine and machine.bare and (case.successor or status.replacement) and not status.unsettled
+    if machine and not (status.delivered or overtaken):
         return Decision(status, wants_slot=True)
 
     status = _timed(case, _claimed(case, status)).but(next=plan.aftermath(status) if machine else _orphaned(status))

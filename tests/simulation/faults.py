@@ -113,6 +113,11 @@ class Faults:
             self.world.destroy(host)
             self.world.add_host(host.name)
 
+    def reinstall(self, fault, host):
+        """A person gives a plain Node's host a new name, and deletes the old Node late."""
+        self.world.replace(host, fault.lasts)
+        self._undo(fault, self.world.nudge)
+
     # The network
 
     def _partition(self, fault, server, hangs):

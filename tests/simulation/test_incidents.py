@@ -234,3 +234,15 @@ def test_a_repair_by_hand_holds_no_slot_while_its_owner_waits_for_another_checke
     history = played(Fault("rival", lasts=9), Fault("repair_by_hand", at=1), ladder=("Owner",))
     assert said(history, "is Waiting, NoOwner") and not said(history, "hand_over: m0: Retrying")
     assert endings(history) == [("Succeeded", "Replaced")]
+
+
+def test_a_host_that_a_person_has_reinstalled_is_left_alone():
+    history = played(Fault("reinstall", lasts=20), plain=True, ladder=("Replace",), timeout=3)
+    assert said(history, "is Waiting, Paused") and not history.seen["Replace"]
+
+
+def test_a_host_that_is_reinstalled_after_its_member_was_removed_is_left_alone():
+    faults = (Fault("sicken"), Fault("reinstall", cue="acted", lasts=30), Fault("stall_worker", cue="acted", lasts=5))
+    history = played(*faults, plain=True, control_plane=True, ladder=("Replace",))
+    assert history.seen["remove_member"] and not history.seen["Replace"], str(history)
+    assert endings(history) == [("Succeeded", "Replaced")]

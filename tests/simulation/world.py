@@ -269,7 +269,10 @@ class World:
             self._replies[key] = {"failed": provider == "fails", "poweredOff": provider == "fences"}
             if provider in ("works", "fences") and not host.retired:
                 host.powered_off = provider == "fences"
-                (self._replace if effect == "Replace" else self._restart)(host)
+                if effect == "Replace":
+                    self.replace(host, 10 if host.powered_off else 3)
+                else:
+                    self._restart(host)
         return self._replies[key]
 
     def _remediator_changed(self, old, new):
@@ -291,7 +294,7 @@ class World:
         self.nudge()
         self.clock.after(1.5, boot)
 
-    def _replace(self, host):
+    def replace(self, host, lingers):
         def provision():
             self.add_host(provider_id=host.provider_id).predecessor = host
 
@@ -300,6 +303,4 @@ class World:
         self.nudge()
         self.clock.after(1, provision)
         # A cloud controller deletes the Node in the end.
-        self.clock.after(
-            10 if host.powered_off else 3, lambda: self.hosts.get(host.name) is host and self.destroy(host)
-        )
+        self.clock.after(lingers, lambda: self.hosts.get(host.name) is host and self.destroy(host))
