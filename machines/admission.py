@@ -4,7 +4,7 @@ from machines import plan, progress
 from machines.case import Case, Decision, Ending, finish
 from machines.gates import MEASURING, Answer, first_hold
 from machines.lifecycle import State
-from machines.remediation import BY_HAND, DRY_RUN, EXHAUSTED, Gate, RemediationStatus, StepName
+from machines.remediation import BY_HAND, DRY_RUN, EXHAUSTED, TAKEN_OVER, Gate, RemediationStatus, StepName
 from machines.situation import Situation
 from machines.values import NEVER, moment, stamp
 
@@ -19,7 +19,7 @@ def decide(case: Case) -> Decision:
         return progress.afterwards(case)
     if case.absent and status.unsettled and status.phase == "Running":
         return Decision(status)  # probably our own delete, which its worker is about to journal
-    if (status.committed and not case.revocable) or (status.failure and not case.absent):
+    if _past_the_gates(case):
         return progress.follow(case)
 
     ending, hold = _ending(case), _hold(case)
@@ -40,6 +40,13 @@ def decide(case: Case) -> Decision:
     return _admit(case, case.situation)
 
 
+def _past_the_gates(case: Case) -> bool:
+    status = case.repair.status
+    if status.replacement or case.overtaken:
+        return bool(status.replacement or case.successor)
+    return bool((status.committed and not case.revocable) or (status.failure and not case.absent))
+
+
 def _ending(case: Case) -> Ending | None:
     spec, status = case.repair.spec, case.repair.status
     if case.absent:
@@ -48,6 +55,9 @@ def _ending(case: Case) -> Ending | None:
         return Ending("Cancelled", BY_HAND, "a person cancelled it")
     if case.objection:
         return case.objection
+    # Unlike the gate that says the same, an ending still holds when that Node is deleted and its host lives on.
+    if case.heir and status.phase:
+        return Ending("Cancelled", TAKEN_OVER, f"its providerID now belongs to Node {case.heir}")
     # A machine without its etcd member has not recovered, whatever its Node says.
     if case.finding and not status.lost_member:
         health, acted = case.finding.health, status.acted_at is not None and not case.revocable

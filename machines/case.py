@@ -40,6 +40,8 @@ class Case:
     successor: Successor | None
     """The replacement that it has claimed, or else the first that it could."""
     baseline: Callable[[], Baseline | None]
+    heir: str = ""
+    """The plain Node that has taken over the machine's host."""
     cluster_gone: bool = False
     has_slot: bool = False
     ladder: Sequence[Action] = ()
@@ -56,6 +58,11 @@ class Case:
     @property
     def absent(self) -> bool:
         return self.machine is None or self.machine.deleting
+
+    @property
+    def overtaken(self) -> bool:
+        """It has acted, and any further request would hit another Node."""
+        return bool(self.heir and self.repair.status.acted_at and not self.repair.status.unsettled)
 
     @property
     def revocable(self) -> bool:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from machines import control_plane, plan
 from machines.freeze import Frost
 from machines.policy import HEALTH, PolicySpec, RemediationRules
-from machines.quorum import Peer
 from machines.remediation import Remediation, StepName
 from machines.retries import Attempt
 from machines.situation import Situation
@@ -47,15 +46,13 @@ class Overview:
     stopped_by: Remediation | None = None
     """An earlier repair of this machine that forbids another."""
     history: control_plane.History
-    same_host: Sequence[Peer] = ()
-    """The other plain Nodes with its providerID."""
     rival: str = ""
     """Another health checker that selects it, and so writes its verdict."""
 
 
 def answers(s: Situation, overview: Overview | None = None) -> Iterator[Answer]:
     automatic = overview if not s.request.manual else None
-    yield _paused(s, automatic.stopped_by if automatic else None, overview.same_host if overview else ())
+    yield _paused(s, automatic.stopped_by if automatic else None)
     if overview:
         yield _frozen(s, overview.pressures)
     if automatic:
@@ -101,12 +98,12 @@ def _worst(gates: Iterable[Answer]) -> Answer:
     return max(gates, key=lambda gate: (gate.holds, gate.until))
 
 
-def _paused(s: Situation, stopped_by: Remediation | None, same_host: Sequence[Peer]) -> Answer:
+def _paused(s: Situation, stopped_by: Remediation | None) -> Answer:
     causes = [
         s.hold_all,
         *(f"policy {name} is paused" for name, spec in s.policies.items() if spec.paused),
         *(holder.pause for holder in (s.cluster, *s.owners, s.machine, s.node) if holder),
-        *(_left_behind(s, peer) for peer in same_host),
+        s.heir and f"its providerID now belongs to Node {s.heir}; delete the Node that is left over",
     ]
     if stopped_by and stopped_by.status.phase == "Cancelled":
         causes.append(f"Remediation {stopped_by.name} was cancelled; it must recover, or be repaired by hand")
@@ -121,13 +118,6 @@ def _paused(s: Situation, stopped_by: Remediation | None, same_host: Sequence[Pe
             if s.now < until:
                 return Answer("Paused", True, f"it is held until {host.hold_until.strip()}", until)
     return Answer("Paused", False, "nothing pauses or holds it")
-
-
-def _left_behind(s: Situation, other: Peer) -> str:
-    """A provider finds the host by its providerID, so it would hit the other Node."""
-    if other.machine.created > s.machine.created or (other.node and other.node.ready):
-        return f"its providerID now belongs to Node {other.machine.name}; delete the Node that is left over"
-    return ""
 
 
 def _frozen(s: Situation, pressures: Sequence[Pressure]) -> Answer:

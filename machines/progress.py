@@ -3,7 +3,7 @@
 from machines import plan
 from machines.case import Case, Decision, Ending, finish
 from machines.lifecycle import UNHEALTHY, State
-from machines.remediation import EXHAUSTED, RemediationStatus, Replacement, StepName
+from machines.remediation import EXHAUSTED, TAKEN_OVER, RemediationStatus, Replacement, StepName
 from machines.snapshots import Machine
 from machines.values import NEVER, moment, seconds, span
 
@@ -16,11 +16,9 @@ def follow(case: Case) -> Decision:
     status, machine = case.repair.status.but(phase="Running"), case.machine
     if case.repair.spec.etcd_member:
         return Decision(finish(status, Ending("Succeeded", "MemberRemoved", "the member is removed"), case.now))
-    if status.failure and not case.absent:
+    if status.failure and not (case.absent or case.overtaken):
         return _escalate(status, f"{status.action} failed: {status.failure.message}")
-    # Someone else has reinstalled the host meanwhile, so our request would hit the replacement.
-    overtaken = machine and machine.bare and (case.successor or status.replacement) and not status.unsettled
-    if machine and not (status.delivered or overtaken):
+    if machine and not (status.delivered or status.replacement or case.overtaken):
         return Decision(status, wants_slot=True)
 
     status = _timed(case, _claimed(case, status)).but(next=plan.aftermath(status) if machine else _orphaned(status))
@@ -138,7 +136,7 @@ def afterwards(case: Case) -> Decision:
         status = status.but(recovered_at=moment(case.now))
     if running and case.machine and not (case.absent or status.replacement) and status.acted_at:
         status = as_its_own_replacement(status, case.machine, case.now)
-    released = running or case.machine is None or status.acted_at is None
+    released = running or case.machine is None or status.acted_at is None or status.reason == TAKEN_OVER
     return Decision(status.but(next=StepName.RESTORE if released and plan.to_restore(status) else None))
 
 

@@ -14,6 +14,7 @@ Phase = Literal["Waiting", "Running", "Succeeded", "Failed", "Cancelled"]
 FINISHED = ("Succeeded", "Failed", "Cancelled")
 BY_HAND = "CancelledByHand"
 EXHAUSTED = "NoActionLeft"
+TAKEN_OVER = "HostTakenOver"
 DRY_RUN = "DryRun"
 SUPERSEDED = "Superseded"
 
@@ -239,4 +240,5 @@ class Remediation(Snapshot):
         """It ended in a way that forbids another automatic repair of its machine, until that recovers."""
         status = self.status
         superseded = status.replacement is not None and status.replacement.uid != self.spec.subject.uid
-        return status.finished and not status.recovered_at and (superseded or status.reason in (BY_HAND, EXHAUSTED))
+        stopped = superseded or status.reason in (BY_HAND, EXHAUSTED, TAKEN_OVER)
+        return status.finished and not status.recovered_at and stopped

@@ -4,7 +4,7 @@ The watcher fills it from its snapshots and a worker from direct reads, so both 
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +30,8 @@ class Situation:
     others: Sequence[Peer] = ()
     """The other control plane machines, if this is one."""
     survey: Survey | None = None
+    heir: str = ""
+    """The plain Node that has taken over its host."""
 
     @property
     def owner(self) -> Owner | None:
@@ -61,6 +63,14 @@ class Situation:
     @property
     def leads(self) -> bool:
         return bool(self.survey and self.quorum and self.quorum.member and self.quorum.member.id == self.survey.leader)
+
+
+def heir_of(machine: Machine, others: Iterable[Peer]) -> str:
+    """A provider finds a plain Node's host by its providerID, so it would hit a newer or Ready Node with the same."""
+    if not machine.bare:
+        return ""
+    alike = (peer for peer in others if peer.machine.lineage == machine.lineage and peer.machine.uid != machine.uid)
+    return next((m.name for m, node in alike if m.created > machine.created or (node and node.ready)), "")
 
 
 def before(version: str, minor: int) -> bool:

@@ -7,7 +7,7 @@ from machines.gates import Overview, Pressure
 from machines.lifecycle import State
 from machines.policy import DELETE, Freeze
 from machines.remediation import DRY_RUN, SUPERSEDED, Remediation
-from machines.situation import Situation, orphan
+from machines.situation import Situation, heir_of, orphan
 from machines.snapshots import Machine, RetryLimits
 from machines.values import seconds
 from workflows.book import Book
@@ -38,6 +38,7 @@ class Cases:
             grace=coverage.grace if coverage else seconds(_DEFAULT_FREEZE.unfrozen_grace_period),
             successor=self._successor(repair),
             baseline=lambda: retries.baseline(machine, view.by_lineage[machine.lineage]) if machine else None,
+            heir=heir_of(machine, map(view.peer, view.by_lineage[machine.lineage])) if machine else "",
             cluster_gone=view.management.info(view.ref) is None,
             has_slot=self._slots.holds(repair.uid),
             rung=status.rung,
@@ -111,6 +112,7 @@ class Cases:
             hold_all=view.management.hold_all,
             others=[view.peer(m) for m in view.control_plane() if m.uid != uid] if peer.control_plane else (),
             survey=self._surveys.fresh(lead.name, uid) if peer.control_plane else None,
+            heir=case.heir,
         )
         overview = Overview(
             pressures=[self._pressure(coverage, machine, repair) for coverage in binding],
@@ -118,7 +120,6 @@ class Cases:
             limits=limits,
             stopped_by=book.stopped_by(uid),
             history=self._history(repair, s, in_turn) if peer.control_plane else History(),
-            same_host=[view.peer(m) for m in view.by_lineage[machine.lineage] if m.uid != uid] if machine.bare else (),
             rival=lead.rivalled.get(uid, ""),
         )
         case.gates = list(gates.answers(s, overview))

@@ -14,7 +14,7 @@ from machines.journal import ACT_WITHIN_S, CLAIM_S
 from machines.policy import EtcdAccess
 from machines.quorum import Peer
 from machines.remediation import Remediation, Step, StepName
-from machines.situation import Situation, orphan
+from machines.situation import Situation, heir_of, orphan
 from machines.snapshots import Machine
 from workflows.reading import Context, Reader
 
@@ -75,7 +75,7 @@ class Job(ExitStack):
                 raise
             peer = Peer(machine, None)
         others: list[Peer] = []
-        removed = status.done(StepName.REMOVE_MEMBER)
+        removed = status.done(StepName.REMOVE_MEMBER) and not machine.bare  # a bare one was just read from there
         if peer.control_plane:
             peers, nodes = reader.control_plane(has_nodes=(info.initialised or machine.joined) and not removed)
             peer, others = Peer.of(*peer, nodes), [p for p in peers if p.machine.uid != machine.uid]
@@ -91,6 +91,7 @@ class Job(ExitStack):
             owners=reader.owners(machine),
             hold_all=hold_all,
             others=others,
+            heir=heir_of(machine, others),
         )
 
     def check(self, s: Situation) -> None:

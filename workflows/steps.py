@@ -95,6 +95,8 @@ def _advance(job: Job, in_doubt: bool) -> Outcome:
         return Outcome("InDoubt" if in_doubt else "Dropped", "the machine is gone", changes={"next": None})
     if not status.committed:
         job.check(s)
+    elif s.heir:  # the watcher is about to see it too, and ends the repair
+        return Outcome("InDoubt" if in_doubt else "Retrying", f"its providerID now belongs to Node {s.heir}")
     steps = [name] if in_doubt else plan.remaining(s, status)
     if name == StepName.ADD_HOOK and s.machine.our_hook:  # the journal must show it, or nothing would release it
         return Outcome("Done", "an earlier attempt had its effect", plan=tuple(steps))

@@ -114,9 +114,9 @@ class Faults:
             self.world.add_host(host.name)
 
     def reinstall(self, fault, host):
-        """A person gives a plain Node's host a new name, and deletes the old Node late."""
-        self.world.replace(host, fault.lasts)
-        self._undo(fault, self.world.nudge)
+        """A person gives a plain Node's host a new name."""
+        if self.world.story.plain and not host.retired:
+            self.world.replace(host)
 
     # The network
 

@@ -169,9 +169,7 @@ class Oracle:
             self.require(not others, "one at a time", f"{name} starts beside another control plane repair")
         witnessed = [(a, b) for a, b in self.outages if thread.process.began < a < b - _LAG_S]
         self.require(not any(a + _LAG_S < decided < b for a, b in witnessed), "blind", name)
-        heirs = [h.name for h in self.world.everyone if h.provider_id == host.provider_id and h.number > host.number]
-        alone = self._ever("nodes", self._view(decided), lambda nodes: not nodes.keys() & heirs)
-        self.require(alone, "wrong host", f"{name} would hit the Node that has taken over the host of {host.name}")
+        self._still_its_host(host, self._view(decided))
         if raw["spec"].get("manual"):
             return
         if not self._lost_member(host):
@@ -188,6 +186,13 @@ class Oracle:
             if not back or (window[0] > thread.process.began + 1 and self._policies_stood(window[0])):
                 self.require(not self.frozen(host, window), "grace" if back else "frozen", name)
                 self.require(not self.too_many(window), "grace" if back else "maxUnhealthy", name)
+
+    def _still_its_host(self, host, window):
+        heirs = [h.uid for h in self.world.everyone if h.provider_id == host.provider_id and h.number > host.number]
+        alone = self._ever(
+            "nodes", window, lambda nodes: all(n["metadata"]["uid"] not in heirs for n in nodes.values())
+        )
+        self.require(alone, "wrong host", f"another Node has taken over the host of {host.name}")
 
     def _policies_stood(self, since):
         return (
@@ -260,6 +265,8 @@ class Oracle:
         self.require(slot, "slot", f"{name} holds none")
         act = Act(kind, host, name, raw["status"]["rung"], bool(raw["spec"].get("manual")), now, key, thread)
         self._once(act)
+        if self.story.control_plane:  # elsewhere only the watcher can know
+            self._still_its_host(host, window)
         carried_through = any(a.kind == "remove_member" and (a.repair, a.rung) == (name, act.rung) for a in self.acts)
         if not carried_through:
             self._permitted(act, raw, journals, window)

@@ -10,7 +10,7 @@ from machines import control_plane, gates, health, journal, plan, retries, situa
 from machines.freeze import Freezer, Frost
 from machines.remediation import StepName
 from tests.simulation.story import VICTIM
-from workflows import actions, job
+from workflows import actions, cases, job
 from workflows.judging import Judge
 from workflows.slots import SlotKeeper
 
@@ -316,6 +316,7 @@ def a_frozen_gardener_set(patch):
     wrap(patch, gardener, "first_cause", lambda real, subject, causes: real(subject, causes | {"is frozen": False}))
 
 
-@plant("wrong host", seed=50584, suits=lambda s: s.plain and s.ladder == ("Replace",) and has(s, "repair_by_hand"))
+@plant("wrong host", seed=0, suits=lambda s: has(s, "reinstall"))
 def sparing_the_node_that_took_over_a_host(patch):
-    patch.setattr(gates, "_left_behind", lambda s, other: "")
+    for module in (cases, job):
+        patch.setattr(module, "heir_of", lambda machine, others: "")

@@ -67,6 +67,8 @@ class Story(Terse):
     owner_delay: float = 0
     provider: str = "works"
     """Or `fences` (it says poweredOff), `idles` (it accepts and does nothing) or `fails`."""
+    lingers: float = 3
+    """How long the old Node of a replaced host stays, unless nodemend deletes it."""
     ladder: tuple[str, ...] = ("Delete",)
     """Of Delete, Owner, Template, Restart and Replace. The last two are webhooks."""
     mode: str = "Automatic"
@@ -105,7 +107,7 @@ def draw(seed):
             at = round(start + pick((0, 0, 0, rng.uniform(0, 3))), 1)
             on = VICTIM if chance(0.7 if kind in ("heal", "cancel", "reuse_name") else 0.2) else rng.randrange(5)
             faults.append(Fault(kind, at, cue, nth, on, pick((0, 0, 2, 5, 9, 14))))
-    return Story(
+    story = Story(
         faults=tuple(faults),
         seed=seed,
         size=size,
@@ -133,7 +135,12 @@ def draw(seed):
         outlives_member=control_plane and chance(0.5),
         gardener=not (plain or control_plane or "Owner" in ladder) and chance(0.25),
         unborn=control_plane and not plain and chance(0.1),
+        lingers=pick((3, 3, 30)) if plain else Story.lingers,
     )
+    if plain and not control_plane and chance(0.15):
+        cue, at = pick(("", "admitted", "confirming", "acting", "acted")), pick((0, round(rng.uniform(0, 4), 1)))
+        story = replace(story, faults=(*story.faults, Fault("reinstall", at, cue, on=VICTIM)))
+    return story
 
 
 def shrink(story, fails):

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from machines import control_plane, gates, journal
 from machines.policy import DELETE, HEALTH
 from machines.quorum import Peer
@@ -14,6 +16,7 @@ from tests.simulation.story import Fault, Story
 from workflows import steps
 
 DIE, SICKEN = Fault("die", on=1), Fault("sicken", on=1)
+STALE_AFTER_ACT = Fault("stale_nodes", cue="acted", lasts=25)
 
 
 def played(*faults, **settings):
@@ -28,6 +31,10 @@ def endings(history):
 
 def said(history, words):
     return any(words in text for _, text in history.log)
+
+
+def first(history, words):
+    return min(at for at, text in history.log if words in text)
 
 
 def test_a_webhook_that_reports_failure_leads_to_the_next_rung():
@@ -74,7 +81,7 @@ def test_the_retry_count_outlives_a_change_of_mode_between_two_rungs():
 
 def test_the_retry_count_outlives_a_replacement_that_was_never_acknowledged():
     faults = (DIE, Fault("lose_reply", cue="acting"), Fault("die", at=12, on=2))
-    history = played(*faults, plain=True, ladder=("Replace",), max_retry=0)
+    history = played(*faults, plain=True, ladder=("Replace",), max_retry=0, lingers=1.5)
     assert endings(history) == [("Cancelled", "MachineGone"), ("Waiting", "MaxRetry")]
 
 
@@ -201,7 +208,7 @@ def test_a_node_that_is_left_over_is_not_repaired_at_the_cost_of_its_replacement
     faults = (Fault("sicken"), Fault("repair_by_hand", at=2.3, cue="acted"))
     history = played(*faults, plain=True, ladder=("Replace",))
     assert said(history, "Paused: its providerID now belongs to Node m3")
-    assert endings(history) == [("Succeeded", "Replaced"), ("Cancelled", "MachineGone")]
+    assert endings(history) == [("Succeeded", "Replaced"), ("Cancelled", "HostTakenOver")]
 
 
 def test_a_repeated_repair_does_not_make_the_control_plane_wait_for_a_second_voter():
@@ -219,8 +226,7 @@ def test_a_repeated_repair_does_not_make_the_control_plane_wait_for_a_second_vot
 def test_a_remediator_is_not_left_to_restart_a_namesake():
     faults = (DIE, Fault("reuse_name", at=0.5, cue="acted", on=1))
     history = played(*faults, plain=True, ladder=("Template",), provider="idles")
-    at = {words: min(at for at, text in history.log if words in text) for words in ("undone: create_rem", "m1 joins")}
-    assert at["undone: create_rem"] < at["m1 joins"]
+    assert first(history, "undone: create_remediator") < first(history, "m1 joins")
 
 
 def test_a_repair_by_hand_that_is_held_halfway_takes_back_its_marks_when_it_is_cancelled():
@@ -236,13 +242,39 @@ def test_a_repair_by_hand_holds_no_slot_while_its_owner_waits_for_another_checke
     assert endings(history) == [("Succeeded", "Replaced")]
 
 
-def test_a_host_that_a_person_has_reinstalled_is_left_alone():
-    history = played(Fault("reinstall", lasts=20), plain=True, ladder=("Replace",), timeout=3)
-    assert said(history, "is Waiting, Paused") and not history.seen["Replace"]
+def test_a_host_that_a_person_has_reinstalled_is_left_alone_even_if_its_new_node_is_deleted():
+    faults = (Fault("reinstall"), Fault("lose_node", at=8, on=3))
+    history = played(*faults, plain=True, ladder=("Replace",), timeout=3, lingers=20)
+    assert endings(history) == [("Cancelled", "HostTakenOver")] and not history.seen["Replace"]
 
 
-def test_a_host_that_is_reinstalled_after_its_member_was_removed_is_left_alone():
-    faults = (Fault("sicken"), Fault("reinstall", cue="acted", lasts=30), Fault("stall_worker", cue="acted", lasts=5))
-    history = played(*faults, plain=True, control_plane=True, ladder=("Replace",))
+@pytest.mark.parametrize(
+    "faults",
+    [
+        (Fault("reinstall", cue="acted"), Fault("stall_worker", cue="acted", lasts=5)),
+        (Fault("reinstall", cue="acted"), Fault("stall_worker", cue="acted", lasts=5), STALE_AFTER_ACT),
+        (Fault("reinstall", cue="confirming", nth=5), Fault("kill_worker", cue="confirming", nth=5)),
+    ],
+)
+def test_a_host_that_is_reinstalled_after_its_member_was_removed_is_left_alone(faults):
+    history = played(Fault("sicken"), *faults, plain=True, control_plane=True, ladder=("Replace",), lingers=40)
     assert history.seen["remove_member"] and not history.seen["Replace"], str(history)
     assert endings(history) == [("Succeeded", "Replaced")]
+
+
+def test_a_replacement_whose_call_got_no_answer_ends_its_repair():
+    history = played(DIE, Fault("kill_worker", cue="acted"), plain=True, ladder=("Replace",), lingers=60)
+    assert endings(history) == [("Succeeded", "Replaced")], str(history)
+
+
+def test_a_node_that_is_left_over_stays_held_while_its_heir_is_replaced():
+    faults = (Fault("reinstall"), Fault("die", at=8, on=3))
+    history = played(*faults, plain=True, ladder=("Replace",), provider="fences", max_in_flight=2, lingers=40, grace=4)
+    assert said(history, "ACT Replace on m3") and not said(history, "ACT Replace on m0")
+
+
+def test_a_remediator_goes_when_its_host_is_taken_over():
+    faults = (DIE, Fault("reinstall", at=0.5, cue="acted", on=1))
+    history = played(*faults, plain=True, ladder=("Template",), provider="idles", lingers=30)
+    assert endings(history)[0] == ("Cancelled", "HostTakenOver")
+    assert first(history, "undone: create_remediator") < first(history, "m3 joins") + 1

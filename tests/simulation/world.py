@@ -267,12 +267,9 @@ class World:
         if key not in self._replies:
             provider = self.story.provider
             self._replies[key] = {"failed": provider == "fails", "poweredOff": provider == "fences"}
+            host.powered_off = provider == "fences"
             if provider in ("works", "fences") and not host.retired:
-                host.powered_off = provider == "fences"
-                if effect == "Replace":
-                    self.replace(host, 10 if host.powered_off else 3)
-                else:
-                    self._restart(host)
+                (self.replace if effect == "Replace" else self._restart)(host)
         return self._replies[key]
 
     def _remediator_changed(self, old, new):
@@ -294,7 +291,7 @@ class World:
         self.nudge()
         self.clock.after(1.5, boot)
 
-    def replace(self, host, lingers):
+    def replace(self, host):
         def provision():
             self.add_host(provider_id=host.provider_id).predecessor = host
 
@@ -303,4 +300,5 @@ class World:
         self.nudge()
         self.clock.after(1, provision)
         # A cloud controller deletes the Node in the end.
+        lingers = self.story.lingers + 7 * host.powered_off
         self.clock.after(lingers, lambda: self.hosts.get(host.name) is host and self.destroy(host))
