@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
@@ -136,8 +136,22 @@ class Kube:
                 return
             query = {**query, "continue": token}
 
+    def each(self, path: str, query: Query | None = None, timeout: float = REQUEST_S) -> Iterator[Json]:
+        for page in self.pages(path, query, timeout):
+            yield from page["items"] or ()
+
     def items(self, path: str, query: Query | None = None) -> list[Json]:
-        return [item for page in self.pages(path, query, REQUEST_S) for item in page["items"] or ()]
+        return list(self.each(path, query))
+
+    def glance(self, path: str) -> Iterable[Json]:
+        """To show, never to decide on: a list of several pages comes from the watch cache, which trails etcd a little.
+
+        The first page is always asked of etcd, so a server that has lost it fails instead of showing the past.
+        """
+        first = next(self.pages(path, timeout=REQUEST_S))
+        if first["metadata"].get("continue"):
+            return self.each(path, {"resourceVersion": "0"}, LIST_S)
+        return first["items"] or ()
 
     def create(self, path: str, body: Json) -> Json:
         return self.call("POST", path, body, {"fieldManager": self.manager})

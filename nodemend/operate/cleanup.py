@@ -21,7 +21,7 @@ from machines.values import Json
 from nodemend.operate import screen
 from nodemend.operate.exits import Exit, Stop
 from nodemend.operate.finding import Finder
-from nodemend.operate.session import Session
+from nodemend.operate.session import Session, unfinished
 from nodemend.operate.steering import irrevocable, set_hold
 from workflows import actions
 from workflows.job import Job
@@ -54,9 +54,7 @@ def cleanup(session: Session, *, dry_run: bool, yes: bool) -> None:
             _insist_on_quiet(session)  # the question may have stood for hours
         _free_slots(session, search.repairs)
         found = _sweep(search, found)
-    for cause in search.doubts.values():
-        screen.warn(cause)
-    for cause in search.failures.values():
+    for cause in (search.doubts | search.failures).values():
         screen.warn(cause)
     if search.failures or (found and not dry_run):
         raise Stop("not everything could be checked or removed; mend the above, and run it again")
@@ -68,10 +66,10 @@ def cleanup(session: Session, *, dry_run: bool, yes: bool) -> None:
 
 def _insist_on_quiet(session: Session) -> None:
     _insist_on_no_watcher(session)
-    for repair in session.repairs():
+    for repair in session.repairs(unfinished):
         status = repair.status
         past = irrevocable(repair) or status.in_doubt or status.lost_member
-        if not status.finished and (past or _owner_has_acted(session, repair)):
+        if past or _owner_has_acted(session, repair):
             raise Stop(
                 f"Remediation {repair.namespace}/{repair.name} is at or past an irreversible step; "
                 "let nodemend finish it, or finish it yourself and delete the Remediation",

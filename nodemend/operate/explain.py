@@ -7,7 +7,7 @@ from machines.remediation import Remediation
 from nodemend.operate import overview, reports, screen, views
 from nodemend.operate.explanation import Explanation
 from nodemend.operate.finding import Finder, ambiguous
-from nodemend.operate.session import Session
+from nodemend.operate.session import Session, about
 from nodemend.options import Output
 
 
@@ -19,7 +19,7 @@ def explain(session: Session, name: str, policy: str | None, output: Output) -> 
     def cluster_of(repair: Remediation) -> ClusterRef | None:
         return repair.status.cluster or clusters.get((repair.namespace, repair.spec.policy))
 
-    repairs = [r for r in session.repairs() if _concerns(r, name)]
+    repairs = session.repairs(about(name), to_show=True)
     repairs = [r for r in repairs if not policy or cluster_of(r) in {p.cluster for p in policies}]
     listing = [p for p in policies if any(entry["name"] == name for entry in reports.listed(p))]
     troubled = {p.cluster for p in listing} | {cluster_of(r) for r in repairs if not r.status.finished}
@@ -54,6 +54,5 @@ def explain(session: Session, name: str, policy: str | None, output: Output) -> 
         screen.dump(report, output)
 
 
-def _concerns(repair: Remediation, name_or_uid: str) -> bool:
-    old, new = repair.spec.subject, repair.status.replacement
-    return name_or_uid in (old.name, old.uid, *((new.name, new.uid) if new else ()))
+def _concerns(repair: Remediation, uid: str) -> bool:
+    return any(machine and machine.uid == uid for machine in (repair.spec.subject, repair.status.replacement))

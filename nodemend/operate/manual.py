@@ -17,7 +17,7 @@ from machines.values import API_VERSION, NEVER, Json, moment, stamp
 from nodemend.operate import reports, screen, views
 from nodemend.operate.exits import Exit, Stop
 from nodemend.operate.finding import Finder, Found
-from nodemend.operate.session import Session
+from nodemend.operate.session import Session, unfinished
 from nodemend.options import Going
 from workflows.job import Job
 from workflows.reading import Reader
@@ -114,7 +114,7 @@ def _request(
     going: Going,
 ) -> None:
     subject, namespace = spec.subject, policy.namespace
-    other = reports.leading(r for r in session.repairs() if r.spec.subject.uid == subject.uid)
+    other = reports.leading(r for r in session.repairs(unfinished) if r.spec.subject.uid == subject.uid)
     if other and (other.spec.manual or other.status.needs_slot):
         see = session.command(f"explain {subject.name}", namespace)
         raise Stop(f"Remediation {other.name} is at it already; see `{see}`", Exit.REFUSED)

@@ -1,6 +1,7 @@
 """`status` and `history`. They read policies and Remediations only, whatever the size of the fleet."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 import typer
@@ -10,7 +11,7 @@ from rich.text import Text
 from clusters.errors import ClusterError
 from machines.values import Json, stamp
 from nodemend.operate import reports, screen, views
-from nodemend.operate.session import Session
+from nodemend.operate.session import Session, about, unfinished
 from nodemend.options import Output
 
 _REFRESH_S = 2.0
@@ -21,8 +22,12 @@ def warnings(session: Session) -> list[str]:
     return [absent and f"{absent}, so nothing is judged or repaired, and this may be out of date", session.hold_all()]
 
 
+def _overview(session: Session, warned: Sequence[str] = ()) -> Json:
+    return reports.overview(session.policies(), session.repairs(unfinished, to_show=True), warned)
+
+
 def _read(session: Session) -> Json:
-    report = reports.overview(session.policies(), session.repairs(finished=False), warnings(session))
+    report = _overview(session, warnings(session))
     if not report["policies"]:
         report["warnings"].append(f"there is no HealthPolicy {session.scope}" + "; try -A" * bool(session.namespace))
     return report
@@ -62,7 +67,8 @@ def watch(session: Session, output: Output) -> None:
 
 
 def history(session: Session, machine: str | None, output: Output) -> None:
-    repairs = [reports.repair_report(r) for r in session.repairs() if machine in (None, r.spec.subject.name)]
+    listed = session.repairs(about(machine) if machine else None, to_show=True)
+    repairs = [reports.repair_report(r) for r in listed if machine in (None, r.spec.subject.name)]
     if output != Output.TABLE:
         screen.dump({"repairs": repairs}, output)
     elif repairs:
@@ -72,6 +78,4 @@ def history(session: Session, machine: str | None, output: Output) -> None:
 
 
 def machine_names(session: Session) -> list[str]:
-    return [
-        row["name"] for row in reports.overview(session.policies(), session.repairs(finished=False), ())["machines"]
-    ]
+    return [row["name"] for row in _overview(session)["machines"]]

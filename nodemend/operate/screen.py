@@ -1,12 +1,14 @@
 """Output. Every string goes through `plain` and into a Text, so neither escapes nor markup in it are obeyed."""
 
 import json
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 
 import typer
 import yaml
+from pydantic_core import to_json
 from rich.console import Console
 from rich.text import Text
 
@@ -17,6 +19,7 @@ from nodemend.text import plain
 
 console = Console(soft_wrap=True, highlight=False)
 
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 _GAP = "  "
 _NARROWEST_WRAP = 24
 _COLOURS = {
@@ -68,8 +71,10 @@ def joined(lines: Iterable[Text]) -> Text:
 
 
 def show(lines: Sequence[Text]) -> None:
-    if lines:
+    if lines and console.is_terminal:
         console.print(joined(lines))
+    elif lines:  # a pipe gets no colours, and Rich is slow to leave them out
+        typer.echo("\n".join(text.plain for text in lines))
 
 
 def say(text: str) -> None:
@@ -81,10 +86,11 @@ def warn(text: str) -> None:
 
 
 def dump(data: object, output: Output) -> None:
+    text = to_json(data, indent=2).decode()  # `json` indents slowly, but escapes what a terminal might obey
     if output == Output.JSON:
-        typer.echo(json.dumps(data, indent=2))
+        typer.echo(_BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text))
     else:
-        typer.echo(yaml.safe_dump(json.loads(json.dumps(data)), sort_keys=False, explicit_start=True), nl=False)
+        typer.echo(yaml.dump(json.loads(text), Dumper=yaml.CSafeDumper, sort_keys=False, explicit_start=True), nl=False)
 
 
 def ask(question: str) -> None:

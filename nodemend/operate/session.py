@@ -1,24 +1,23 @@
 """One command's way to the management cluster."""
 
+import gc
 import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from clusters import kubeconfig, objects, ours
 from clusters.errors import ApiError
-from clusters.kube import LEASES, POLICIES, REMEDIATIONS, REQUEST_S, Resource
-from machines.remediation import FINISHED, Remediation
+from clusters.kube import LEASES, POLICIES, REMEDIATIONS, Resource
+from machines.remediation import FINISHED, Remediation, RemediationSpec
 from machines.snapshots import Policy
 from machines.values import Json, Name, epoch, problems, span
 from nodemend.operate.exits import Exit, Stop
 from nodemend.options import Where
+from nodemend.text import plain
 from workflows.leadership import DURATION_S, LEASE
-
-T = TypeVar("T")
 
 _NAME = TypeAdapter(Name)
 # Our clock is not the watcher's, so a Lease must be well overdue before we call its holder dead.
@@ -42,6 +41,20 @@ def if_allowed() -> Iterator[None]:
             raise
 
 
+def unfinished(raw: Json) -> bool:
+    return objects.dig(raw, "status", "phase") not in FINISHED
+
+
+def about(name_or_uid: str) -> Callable[[Json], bool]:
+    """Picks the repairs of that machine, and the one that it is the replacement of."""
+
+    def wanted(raw: Json) -> bool:
+        old, new = RemediationSpec.model_validate(raw["spec"]).subject, objects.dig(raw, "status", "replacement") or {}
+        return name_or_uid in (old.name, old.uid, new.get("name"), new.get("uid"))
+
+    return wanted
+
+
 class Session:
     def __init__(self, where: Where, namespace: str | None = None, everywhere: bool = False) -> None:
         self._where, self.home = where, checked(where.nodemend_namespace)
@@ -58,18 +71,17 @@ class Session:
     def command(self, words: str, namespace: str = "") -> str:
         """A command to paste, which goes to the same cluster as this one."""
         flags = {"-n": namespace, "--context": self._where.context, "--kubeconfig": self._where.kubeconfig}
-        return " ".join(["nodemend", words, *(f"{flag} {shlex.quote(v)}" for flag, v in flags.items() if v)])
+        return plain(" ".join(["nodemend", words, *(f"{flag} {shlex.quote(v)}" for flag, v in flags.items() if v)]))
 
     def policies(self) -> list[Policy]:
-        return self._list(POLICIES, objects.policy)
+        with self._reading(POLICIES) as path:
+            return list(map(objects.policy, self.kube.each(path)))
 
-    def repairs(self, *, finished: bool = True) -> list[Remediation]:
-        """Oldest first."""
-
-        def read(raw: Json) -> Remediation | None:
-            return objects.remediation(raw) if finished or objects.dig(raw, "status", "phase") not in FINISHED else None
-
-        return sorted(filter(None, self._list(REMEDIATIONS, read)), key=lambda repair: (repair.created, repair.name))
+    def repairs(self, wanted: Callable[[Json], bool] | None = None, *, to_show: bool = False) -> list[Remediation]:
+        """Oldest first. Only the wanted ones are parsed. Those `to_show` may be a moment old."""
+        with self._reading(REMEDIATIONS) as path:
+            listed = self.kube.glance(path) if to_show else self.kube.each(path)
+            return sorted(map(objects.remediation, filter(wanted, listed)), key=lambda r: (r.created, r.name))
 
     def lease(self) -> Json | None:
         return self.kube.find(LEASES.path(self.home, LEASE))
@@ -101,16 +113,16 @@ class Session:
                     f"nodemend's Lease is in namespace {other}, not {self.home}; add --nodemend-namespace {other}"
                 )
 
-    def _list(self, resource: Resource, read: Callable[[Json], T]) -> list[T]:
+    @contextmanager
+    def _reading(self, resource: Resource) -> Iterator[str]:
+        gc.disable()  # a list holds no cycles, and looking for them in a long one is a quarter of a command's work
         try:
-            return [
-                read(raw)
-                for page in self.kube.pages(resource.path(self.namespace), timeout=REQUEST_S)
-                for raw in page["items"] or ()
-            ]
+            yield resource.path(self.namespace)
         except ValidationError as error:
             raise Stop(f"cannot read the {resource.plural}; is this nodemend older? {problems(error)}") from None
         except ApiError as error:
             if error.code == 404:
                 raise Stop(f"nodemend is not installed at {self.kube.host}; check --context") from None
             raise
+        finally:
+            gc.enable()

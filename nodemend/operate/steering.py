@@ -11,7 +11,7 @@ from machines.values import Json, stamp
 from nodemend.operate import reports, screen
 from nodemend.operate.exits import Exit, Stop
 from nodemend.operate.finding import Finder
-from nodemend.operate.session import Session
+from nodemend.operate.session import Session, unfinished
 
 _CONFLICTS = 10
 
@@ -92,7 +92,7 @@ def hold(session: Session, name: str, policy: str | None, until: float) -> None:
     found = Finder(session).one(name, policy)
     set_hold(*found.place, found.host.uid, stamp(until))
     screen.say(f"{name} is held until {stamp(until)}.")
-    _warn_of_the_unstoppable([r for r in session.repairs() if r.spec.subject.uid == found.machine.uid])
+    _warn_of_the_unstoppable([r for r in session.repairs(unfinished) if r.spec.subject.uid == found.machine.uid])
 
 
 def resume(session: Session, name: str, policy: str | None) -> None:
@@ -130,7 +130,7 @@ def hold_all(session: Session, reason: str) -> None:
     if absent := session.absent_watcher():
         screen.warn(f"{absent}; if nodemend runs in another, this holds nothing, so add --nodemend-namespace")
     try:
-        _warn_of_the_unstoppable(session.repairs(finished=False))
+        _warn_of_the_unstoppable(session.repairs(unfinished))
     except ClusterError as error:
         screen.warn(f"cannot tell whether a repair is past an irreversible step: {error}")
 

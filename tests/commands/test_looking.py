@@ -1,5 +1,6 @@
 """status, explain and history."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,7 +8,11 @@ import sys
 
 import yaml
 
+from clusters import kube, ours
+from machines.remediation import MachineRef, RemediationSpec, RemediationStatus, Replacement
 from nodemend.lab import wait_for
+from nodemend.operate import screen
+from nodemend.options import Output
 from tests.commands.conftest import viewer
 from tests.support import await_hold, await_repair, await_verdict, edit_policy, policy, policy_status
 
@@ -121,6 +126,51 @@ def test_watch_prints_changes_and_outlives_an_outage(lab):
             assert (live.communicate(timeout=60)[1], live.returncode) == (b"", 130)
         finally:
             live.kill()
+
+
+def test_only_a_long_list_that_is_merely_shown_comes_from_the_watch_cache(lab, nodemend, monkeypatch):
+    cluster, api = lab.cluster(), lab.management.kube
+    policy(cluster)
+    n, names = f"-n {cluster.namespace}", ["m0", "m1", "m2"]
+    for name in names:
+        spec = RemediationSpec(policy="workers", machine=MachineRef(name=name, uid=f"uid-{name}"))
+        last = ours.create_remediation(api, cluster.namespace, {"name": f"of-{name}"}, spec)
+    ours.write_journal(api, last, RemediationStatus(phase="Succeeded", replacement=Replacement(name="m3", uid="new")))
+    versions, call = [], kube.Kube.call
+
+    def spy(self, method, path, body=None, query=None, **options):
+        if self is not api and method == "GET" and path.endswith("/remediations"):
+            versions.append(query.get("resourceVersion"))
+        return call(self, method, path, body, query, **options)
+
+    def asked(line):
+        versions.clear()
+        assert nodemend(line).status == 0
+        return versions
+
+    monkeypatch.setattr(kube.Kube, "call", spy)
+    looks = [f"{words} -o json" for words in ("status", "explain m0", "explain m3", "history", "history m2")]
+    exact = {line: nodemend(f"{line} {n}").data for line in looks}
+    assert versions == [None] * len(looks)
+    assert [r["machine"] for r in exact["history -o json"]["repairs"]] == names
+    assert [r["name"] for r in exact["explain m3 -o json"]["earlier"]] == ["of-m2"]
+    assert nodemend(f"history m3 {n} -o json").data == {"repairs": []}
+
+    monkeypatch.setattr(kube, "PAGE", 2)
+    wait_for("the cache agrees", lambda: all(nodemend(f"{line} {n}").data == exact[line] for line in looks))
+    for line in looks:
+        assert asked(f"{line} {n}") == [None, "0"]
+    for line in (f"approve m0 {n}", f"cancel m1 {n}", "hold --all", "cleanup --dry-run"):
+        assert asked(line) == [None, None]
+
+
+def test_data_is_printed_as_ascii(capsys):
+    data = {"text": f"{HOSTILE} \x7f \x9b2J \u202e \U0001f525", "empty": [], "number": 1}
+    screen.dump(data, Output.JSON)
+    assert capsys.readouterr().out == json.dumps(data, indent=2) + "\n"
+    screen.dump(data, Output.YAML)
+    printed = capsys.readouterr().out
+    assert printed.isascii() and printed.replace("\n", "").isprintable() and yaml.safe_load(printed) == data
 
 
 def test_mistakes_get_one_line(lab, nodemend, tmp_path):
