@@ -116,6 +116,24 @@ def test_a_node_rebuilt_under_its_old_name_inherits_the_retry_count_and_no_marks
     assert site.effects(victim) == ["Replace"]
 
 
+def test_a_node_whose_host_was_rebuilt_under_a_new_name_is_not_repaired(open_site):
+    site = open_site("Node")
+    cluster = site.cluster
+    names = old, *_ = cluster.add_workers(3)
+    site.policy()
+    site.start()
+    site.watch(names)
+
+    new = cluster.replace_node(old)
+    site.watch([new])
+    cluster.break_machine(old)
+    await_repair(cluster, old, phase="Cancelled", reason="HostTakenOver")
+    assert f"belongs to Node {new}" in await_hold(cluster, old, "Paused")
+    cluster.delete_node(new)
+    wait_for("the hold outlasts the new Node", lambda: "was cancelled" in await_hold(cluster, old, "Paused"), 60)
+    assert not site.effects(old) and not cluster.node(old)["spec"].get("unschedulable")
+
+
 def members(cluster):
     return sorted(cluster.etcd.members())
 
