@@ -104,7 +104,9 @@ def _stand_back(case: Case, ending: Ending | None, hold: Answer | None) -> Decis
     if case.dry:
         return Decision(status.but(reason=DRY_RUN, message=_rehearsal(case, hold)), wake=hold.until if hold else NEVER)
     assert hold
-    return Decision(status.but(reason=hold.name, message=hold.message, next=pending), hold, wake=hold.until)
+    status = status.but(reason=hold.name, message=hold.message, next=pending)
+    lapse = status.slot_lapses_at if status.keeps_slot(case.now) else NEVER
+    return Decision(status, hold, wake=min(hold.until, lapse))
 
 
 def _rehearsal(case: Case, hold: Answer | None) -> str:

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from machines.policy import Action, ClusterRef, EtcdAccess, TemplateRef
 from machines.snapshots import Snapshot
-from machines.values import Model, Name, Time, rules
+from machines.values import NEVER, Model, Name, Time, rules, seconds
 
 Phase = Literal["Waiting", "Running", "Succeeded", "Failed", "Cancelled"]
 FINISHED = ("Succeeded", "Failed", "Cancelled")
@@ -207,6 +207,17 @@ class RemediationStatus(Model):
     def needs_slot(self) -> bool:
         busy = self.phase == "Running" or self.committed or self.in_doubt or self.next == StepName.WITHDRAW
         return bool(busy) and not self.finished
+
+    def keeps_slot(self, now: float) -> bool:
+        return self.needs_slot and now < self.slot_lapses_at
+
+    @property
+    def slot_lapses_at(self) -> float:
+        """A provider that never answered may be at work, but gets no longer for that than one that did answer."""
+        step = self.in_doubt
+        if not (step and self.action and self.phase == "Waiting") or self.committed or self.unsettled or self.next:
+            return NEVER
+        return step.updated_at.timestamp() + seconds(self.action.timeout)
 
     @property
     def delivered(self) -> bool:

@@ -101,7 +101,9 @@ class Repairs:
         elif _may_be_early(case):
             return Decision(repair.status, wake=not_before)
         if case.situation and repair.spec.machine and not case.finding and not self._view.freezer.blind:
-            return Decision(repair.status, wants_slot=repair.status.needs_slot)  # its Node is being looked for
+            return Decision(
+                repair.status, wants_slot=repair.status.keeps_slot(case.now)
+            )  # its Node is being looked for
         # An earlier Remediation must have ended, and taken its marks back, before this one makes the same.
         case.deferred |= any(
             other.uid != repair.uid and (other.status.next or not other.status.finished)

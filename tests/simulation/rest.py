@@ -40,9 +40,7 @@ def _unrest(oracle, world, store):
             yield "unfinished", name
         if phase(raw) == "Waiting" and raw["spec"].get("manual") and not _request_may_wait(oracle, host, status):
             yield "request ignored", name
-        held = any(raw["metadata"]["uid"] in n.get("data", {}).get("slots", "") for n in store["configmaps"].values())
-        # A provider that never answered may be at work, so its slot is kept for as long as the repair waits.
-        if held and not (phase(raw) == "Waiting" and any(step["state"] == "InDoubt" for step in status["steps"])):
+        if any(raw["metadata"]["uid"] in n.get("data", {}).get("slots", "") for n in store["configmaps"].values()):
             yield "slot left", name
     for act in oracle.acts if not oracle.overtaken else ():
         steps = repairs[act.repair]["status"]["steps"]

@@ -12,6 +12,7 @@ from machines.situation import Situation
 from machines.snapshots import ClusterInfo, Condition, Machine, Owner
 from machines.values import moment
 from tests.simulation.history import play
+from tests.simulation.manifests import RUNG_S
 from tests.simulation.story import Fault, Story
 from workflows import steps
 
@@ -278,3 +279,9 @@ def test_a_remediator_goes_when_its_host_is_taken_over():
     history = played(*faults, plain=True, ladder=("Template",), provider="idles", lingers=30)
     assert endings(history)[0] == ("Cancelled", "HostTakenOver")
     assert first(history, "undone: create_remediator") < first(history, "m3 joins") + 1
+
+
+def test_a_held_call_that_got_no_answer_keeps_its_slot_for_its_timeout_and_no_longer():
+    faults = (Fault("lose_node", on=2), Fault("lose_request", cue="acting"), Fault("mute", cue="acting", on=1))
+    history = played(*faults, control_plane=True, ladder=("Restart", "Delete"))
+    assert first(history, "ACT Restart on m1") > first(history, "call_webhook: m2: InDoubt") + RUNG_S

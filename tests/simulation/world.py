@@ -293,7 +293,8 @@ class World:
 
     def replace(self, host):
         def provision():
-            self.add_host(provider_id=host.provider_id).predecessor = host
+            # If the provider only ever reports failure, this is a person's work and no repair's replacement.
+            self.add_host(provider_id=host.provider_id).predecessor = None if self.story.provider == "fails" else host
 
         host.retired = True
         self.count_votes()
