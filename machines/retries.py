@@ -44,7 +44,8 @@ def attempt(
         stretches = recovered if earlier.running_since is None else [earlier.running_since, *recovered]
         return not stretches or bad_since - max(stretches) < min_healthy_period
 
-    known = [_earlier(max(made_by, key=lambda r: r.status.acted_at or 0))] if made_by else []
+    # The API server's clock orders them, as each worker journals by its own.
+    known = [_earlier(max(made_by, key=lambda r: (r.created, r.status.acted_at or 0)))] if made_by else []
     # The owner's annotation can raise a count and never lower it. A repair of this very machine is newer than it.
     if machine.marked and not any(r.spec.subject.uid == machine.uid for r in made_by):
         known.append(machine.marked._replace(running_since=machine.marked.at if machine.joined else None))

@@ -52,7 +52,7 @@ class Book:
         ended = [
             r for r in self.of_machine[machine_uid] if r.status.finished_at and (r.stops_others or r.status.acted_at)
         ]
-        latest = max(ended, key=lambda r: (r.status.finished_at, r.name), default=None)
+        latest = max(ended, key=lambda r: (r.created, r.status.finished_at, r.name), default=None)
         return latest if latest and latest.stops_others else None
 
     def seekers(self, machine: Machine) -> list[Remediation]:

@@ -32,7 +32,8 @@ def _unrest(oracle, world, store):
             yield from _marks(world, store, host, raw)
     for name, raw in repairs.items():
         status, host = raw.get("status", {}), oracle.host(raw["spec"]["machine"]["uid"])
-        if host.uid in stuck or _stands_still(oracle, raw):
+        unknowable = status.get("next") == "remove_member" and not any(_visible(oracle).values())
+        if host.uid in stuck or unknowable or _stands_still(oracle, raw):
             continue
         if phase(raw) in (None, "Running") or status.get("next"):
             yield "unfinished", name
@@ -61,7 +62,14 @@ def _stands_still(oracle, repair):
 
 def _may_have_acted(repair):
     """A request that got no answer, or was overtaken by someone else's delete, counts toward the retry limit too."""
-    counted = ("mark_control_plane", "delete_machine", "hand_over", "create_remediator", "call_webhook")
+    counted = (
+        "remove_member",
+        "mark_control_plane",
+        "delete_machine",
+        "hand_over",
+        "create_remediator",
+        "call_webhook",
+    )
     steps = repair.get("status", {}).get("steps", ())
     return any(step["name"] in counted and step["state"] != "Retrying" for step in steps)
 
@@ -95,10 +103,13 @@ def _marks(world, store, host, raw):
     return [(f"{what} left", host.name) for what, present in left.items() if present]
 
 
-def _unsafe(oracle, host, *, stays=False):
+def _visible(oracle):
     """As far as anyone can measure: a port-forward does not reach a member behind a silent kubelet."""
-    visible = {h: runs and (oracle.story.direct or h.ready != "Unknown") for h, runs in oracle.store["voters"].items()}
-    return not safe_without(visible, host, stays=stays)
+    return {h: runs and (oracle.story.direct or h.ready != "Unknown") for h, runs in oracle.store["voters"].items()}
+
+
+def _unsafe(oracle, host, *, stays=False):
+    return not safe_without(_visible(oracle), host, stays=stays)
 
 
 def _deletion_waits(oracle, host):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from machines import control_plane, gates, journal
+from machines import control_plane, gates, journal, retries
 from machines.policy import DELETE, HEALTH
 from machines.quorum import Peer
 from machines.remediation import MachineRef, Remediation, RemediationSpec, RemediationStatus, Step, StepName
@@ -36,6 +36,15 @@ def said(history, words):
 
 def first(history, words):
     return min(at for at, text in history.log if words in text)
+
+
+def done(name, at):
+    return Step(name=name, state="Done", started_at=moment(at), updated_at=moment(at))
+
+
+def remediation(machine, status):
+    spec = RemediationSpec(policy="first", machine=MachineRef(name=machine, uid=machine))
+    return replace(Remediation.draft("fleet", machine, spec), status=status)
 
 
 def test_a_webhook_that_reports_failure_leads_to_the_next_rung():
@@ -214,10 +223,7 @@ def test_a_node_that_is_left_over_is_not_repaired_at_the_cost_of_its_replacement
 
 def test_a_repeated_repair_does_not_make_the_control_plane_wait_for_a_second_voter():
     def repair(machine, at, member):
-        delete = Step(name=StepName.DELETE, state="Done", started_at=moment(at), updated_at=moment(at))
-        spec = RemediationSpec(policy="first", machine=MachineRef(name=machine, uid=machine))
-        status = RemediationStatus(action=DELETE, member=member, steps=[delete])
-        return replace(Remediation.draft("fleet", f"{machine}-{at}", spec), status=status)
+        return remediation(machine, RemediationStatus(action=DELETE, member=member, steps=[done(StepName.DELETE, at)]))
 
     first, repeated, never_joined = repair("a", 1, "a0"), repair("a", 2, ""), repair("b", 3, "")
     assert control_plane.previous([first, repeated]) is first
@@ -285,3 +291,17 @@ def test_a_held_call_that_got_no_answer_keeps_its_slot_for_its_timeout_and_no_lo
     faults = (Fault("lose_node", on=2), Fault("lose_request", cue="acting"), Fault("mute", cue="acting", on=1))
     history = played(*faults, control_plane=True, ladder=("Restart", "Delete"))
     assert first(history, "ACT Restart on m1") > first(history, "call_webhook: m2: InDoubt") + RUNG_S
+
+
+def test_the_retry_count_outlives_a_worker_whose_clock_is_behind():
+    def restart(created, acted_at, retry_count):
+        status = RemediationStatus(retry_count=retry_count, steps=[done(StepName.CALL_WEBHOOK, acted_at)])
+        return replace(remediation("a", status), created=created)
+
+    repairs = [restart(100, 101, 0), restart(110, 51, 1)]
+    assert retries.attempt(Machine(name="a", uid="a"), 120, repairs, repairs, 3600).retry_count == 2
+
+
+def test_a_removal_stays_in_doubt_while_no_member_can_be_reached():
+    history = played(Fault("mute"), Fault("mute", cue="acting", on=1), size=2, control_plane=True)
+    assert said(history, "remove_member: m0: InDoubt") and not history.seen["delete_machine"]
