@@ -1,10 +1,11 @@
 """etcd over gRPC with mutual TLS: measure every member, move leadership, remove a member."""
 
+import socket
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,7 +14,8 @@ import grpc
 from aetcd import rpc
 
 from clusters.credentials import Credentials
-from clusters.errors import ClusterError, Unreachable
+from clusters.errors import ApiError, ClusterError, Unreachable
+from clusters.etcd_peers import PeerMetrics
 from clusters.kube import PODS, Kube
 from clusters.objects import dig, labels
 from clusters.tunnel import Tunnel
@@ -24,6 +26,9 @@ PROBE_S = 2.0
 CHANGE_S = 4.0
 _SLOW_S = 0.5
 _NAMESPACE, _CLIENT_PORT = "kube-system", 2379
+_POD_SERVER_NAME = "localhost"  # kubeadm puts it in every certificate
+_OPENSHIFT_NAMESPACE = "openshift-etcd"
+_USE_DIRECT = "set etcd.access to Direct, with etcd.endpoints and a client certificate in etcd.secretName"
 # etcd refuses with these before it proposes the change. They share their codes with network errors.
 _REFUSALS = (
     "unhealthy cluster",
@@ -70,8 +75,7 @@ class Etcd:
             unready = tuple(sorted({dig(pod, "spec", "nodeName") or "" for pod in pods if not _ready(pod)}))
             etcd_pods = [pod["metadata"]["name"] for pod in pods if labels(pod).get("component") == "etcd"]
             if external or self._access.access == "External":
-                error = f"etcd is said to be external, but pod {etcd_pods[0]} runs it" if etcd_pods else ""
-                return Survey(external=True, error=error, unready_nodes=unready)
+                return Survey(external=True, error=self._not_external(etcd_pods), unready_nodes=unready)
             return Survey(*self._measure(self._access.endpoints or etcd_pods), unready_nodes=unready)
         except ClusterError as error:
             return Survey(error=str(error))
@@ -93,16 +97,41 @@ class Etcd:
                 refused = any(refusal in said for refusal in _REFUSALS)
                 raise (ClusterError if refused else Unreachable)(f"etcd said: {said}") from None
 
+    def _not_external(self, etcd_pods: list[str]) -> str:
+        """The pod that shows that etcd runs in the cluster after all, and what to do about it."""
+        if etcd_pods:
+            pod, remedy = f"{_NAMESPACE}/{etcd_pods[0]}", "set etcd.access to PortForward or Direct"
+        elif openshift_pods := self._openshift_pods():
+            pod, remedy = f"{_OPENSHIFT_NAMESPACE}/{openshift_pods[0]}", _USE_DIRECT
+        else:
+            return ""
+        if self._access.access != "External":
+            remedy = "the control plane's spec says so, and must be corrected"
+        return f"etcd is said to be external, but pod {pod} runs it; {remedy}"
+
+    def _openshift_pods(self) -> list[str]:
+        try:
+            pods = self._kube.items(PODS.path(_OPENSHIFT_NAMESPACE), {"labelSelector": "k8s-app=etcd"})
+        except ApiError as error:
+            if error.code in (403, 404):  # on other distributions, rights in kube-system are enough
+                return []
+            raise
+        return [pod["metadata"]["name"] for pod in pods]
+
     def _measure(self, seeds: list[str]) -> tuple[tuple[Member, ...], str]:
         if not seeds:
-            raise ClusterError(f"{_NAMESPACE} has no etcd pods; set etcd.access to Direct or External")
+            raise ClusterError(f"{_NAMESPACE} has no etcd pods to forward a port to; {_USE_DIRECT}")
         began = time.monotonic()
-        replies = self._ask(seeds)
-        witness = self._witness(replies)
-        if self._access.access == "Direct":
-            answered = {reply.member for reply in replies.values()}
-            urls = {url for m in witness.members if m.ID not in answered for url in m.clientURLs[:1]}
-            replies |= self._ask(urls - replies.keys())
+        with PeerMetrics(self._dial, self._credentials, PROBE_S) as metrics:
+            replies = self._ask(seeds, metrics)
+            witness = self._witness(replies)
+            if self._access.access == "Direct":
+                answered = {reply.member for reply in replies.values()}
+                urls = {url for m in witness.members if m.ID not in answered for url in m.clientURLs[:1]}
+                replies |= self._ask(urls - replies.keys(), metrics)
+            found = {f"{m.ID:x}": _reply_of(m, replies) for m in witness.members if m.name}
+            silent = any(reply.health == "unknown" for reply in found.values())
+            lost = metrics.lost_by({id: r.route for id, r in found.items() if r.member}) if silent else {}
         if time.monotonic() - began > _SLOW_S:  # the good answers have aged while we waited for the silent
             replies |= self._ask(route for route, reply in replies.items() if reply.linearizable)
         witness = self._witness(replies)
@@ -112,18 +141,9 @@ class Etcd:
             # One that lost its data and founded the cluster anew has the same ids, and a quorum of its own.
             if reply.linearizable and reply.ids != witness.ids:
                 reply.health, reply.detail = "unhealthy", "it lists other members than its peers do"
-        by_id = {reply.member: reply for reply in replies.values()}
-
-        def described(listed: Any) -> Member:
-            routes = (*listed.clientURLs, f"etcd-{listed.name}")
-            silent = next((replies[r] for r in routes if r in replies and not replies[r].member), None)
-            reply = by_id.get(listed.ID) or silent or _Reply("", detail="there is no way to it")
-            peers = tuple(listed.peerURLs)
-            return Member(
-                f"{listed.ID:x}", listed.name, peers, listed.isLearner, reply.health, reply.detail, reply.route
-            )
-
-        return tuple(sorted(map(described, witness.members), key=lambda m: m.name)), f"{witness.leader:x}"
+        members = [_described(listed, _reply_of(listed, replies)) for listed in witness.members]
+        members = [_as_peers_see_it(member, members, lost) for member in members]
+        return tuple(sorted(members, key=lambda m: m.name)), f"{witness.leader:x}"
 
     def _witness(self, replies: dict[str, _Reply]) -> _Reply:
         """The reply whose member list we believe. One that has just passed a linearizable read is up to date."""
@@ -137,10 +157,14 @@ class Etcd:
             )
         return best
 
-    def _ask(self, routes: Iterable[str]) -> dict[str, _Reply]:
+    def _ask(self, routes: Iterable[str], metrics: PeerMetrics | None = None) -> dict[str, _Reply]:
         channels = {route: self._channel(route) for route in routes}
         with ThreadPoolExecutor(len(channels) or 1) as pool:
-            return dict(zip(channels, pool.map(self._probe, channels, channels.values()), strict=True))
+            probes = {route: pool.submit(self._probe, route, channel) for route, channel in channels.items()}
+            # A page needs a connection of its own, which takes about 7 round trips. They pass while the probes run.
+            if metrics and _one_is_silent(probes.values()):
+                metrics.request(route for route, probe in probes.items() if not probe.done() or probe.result().member)
+        return {route: probe.result() for route, probe in probes.items()}
 
     def _probe(self, route: str, channel: grpc.Channel) -> _Reply:
         reply, deadline = _Reply(route), time.monotonic() + PROBE_S
@@ -190,13 +214,59 @@ class Etcd:
                 self._tunnels[route] = tunnel = Tunnel(self._kube, _NAMESPACE, route, _CLIENT_PORT, PROBE_S)
                 self._open.callback(tunnel.close)
                 address = f"unix:{tunnel.path}"
-                options.append(("grpc.ssl_target_name_override", "localhost"))  # kubeadm puts it in every certificate
+                options.append(("grpc.ssl_target_name_override", _POD_SERVER_NAME))
             tls = grpc.ssl_channel_credentials(own.ca, own.key, own.certificate)
             self._channels[route] = self._open.enter_context(grpc.secure_channel(address, tls, options))
         return self._channels[route]
 
+    @contextmanager
+    def _dial(self, route: str) -> Iterator[tuple[socket.socket, str]]:
+        if self._access.access == "PortForward":
+            tunnel = Tunnel(self._kube, _NAMESPACE, route, _CLIENT_PORT, PROBE_S)
+            with closing(tunnel), socket.socket(socket.AF_UNIX) as near:
+                near.connect(tunnel.path)
+                yield near, _POD_SERVER_NAME
+        else:
+            url = urlsplit(route)
+            if not url.hostname:
+                raise ValueError(f"{route} names no host")
+            with socket.create_connection((url.hostname, url.port or 443), PROBE_S) as near:
+                yield near, url.hostname
+
 
 _ALARMS = {1: "NOSPACE", 2: "CORRUPT"}
+
+
+def _one_is_silent(probes: Collection[Future[_Reply]]) -> bool:
+    """Returns as soon as a probe has found no way to its member, or lags behind the first."""
+    wait(probes, return_when=FIRST_COMPLETED)
+    try:
+        return any(probe.result().health == "unknown" for probe in as_completed(probes, _SLOW_S))
+    except TimeoutError:
+        return True
+
+
+def _reply_of(listed: Any, replies: dict[str, _Reply]) -> _Reply:
+    by_id = {reply.member: reply for reply in replies.values()}
+    routes = (*listed.clientURLs, f"etcd-{listed.name}")
+    silent = next((replies[r] for r in routes if r in replies and not replies[r].member), None)
+    return by_id.get(listed.ID) or silent or _Reply("", detail="there is no way to it")
+
+
+def _described(listed: Any, reply: _Reply) -> Member:
+    peers = tuple(listed.peerURLs)
+    return Member(f"{listed.ID:x}", listed.name, peers, listed.isLearner, reply.health, reply.detail, reply.route)
+
+
+def _as_peers_see_it(member: Member, members: list[Member], lost: dict[str, set[str]]) -> Member:
+    """A silent member is down if every member that answers has lost it. One that has yet to start has not died."""
+    peers = [peer for peer in members if peer.reachable]
+    if member.health != "unknown" or not member.name or not peers:
+        return member
+    if not all(member.id in lost.get(peer.id, ()) for peer in peers):
+        return member
+    names = ", ".join(sorted(peer.label for peer in peers))
+    return replace(member, health="down", detail=f"it has no connection to its peers {names}; {member.detail}")
 
 
 def _ready(pod: dict[str, Any]) -> bool:

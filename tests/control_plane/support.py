@@ -2,8 +2,11 @@
 
 import json
 import time
+from contextlib import closing
 
+from clusters.connections import Connections
 from clusters.objects import SKIP
+from machines.policy import ClusterRef, EtcdAccess, SecretKey
 from machines.values import stamp
 from nodemend.lab import wait_for
 from nodemend.lab.kubeadm import REMEDIATION_FOR
@@ -27,6 +30,19 @@ def control_plane(lab, count=3, name="c1", **options):
     if cluster.etcd.seats:
         cluster.etcd.make_leader(names[-1])
     return cluster, names
+
+
+def survey(lab, cluster, access=()):
+    """One measurement, as a worker takes it. By default through a port-forward."""
+    secret = SecretKey(name=f"{cluster.name}-kubeconfig", key="value")
+    ref = ClusterRef(namespace=cluster.namespace, target="ClusterAPI", name=cluster.name, secret=secret)
+    with closing(Connections(lab.management.kube).etcd(ref, EtcdAccess.model_validate(dict(access)))) as etcd:
+        return etcd.survey(external=False)
+
+
+def assert_advises_direct(message):
+    assert all(word in message for word in ("Direct", "endpoints", "secretName")), message
+    assert "or External" not in message and "to External" not in message, message
 
 
 def await_hold(cluster, name, reason, saying=""):
