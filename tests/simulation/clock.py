@@ -21,10 +21,14 @@ class Process:
 class Thread:
     """One task of a worker, or one request of a watcher."""
 
-    def __init__(self, process, now, step, repair):
+    def __init__(self, process, now, step, repair, namespace, queued):
         self.process, self.began, self.step, self.repair = process, now, step, repair
+        self.namespace, self.by_hand, self.queued = namespace, queued is None, queued or 0.0
+        """`queued` is how long its task waited in the queue."""
         self.sent = now
         """When it let its latest request go."""
+        self.measured = False
+        """etcd has given it a list of members."""
 
 
 def _carry(run):
@@ -43,6 +47,8 @@ class Clock:
         """Each with its greenlet."""
         self.thread = None
         """The thread of nodemend's that is running; None while the world moves."""
+        self.steps = []
+        """Of the wall clocks: when, whose, and by how much. None stands for the watchers that are yet to lead."""
         self._heap, self._serial, self._loop = [], itertools.count(), getcurrent()
 
     def say(self, text):
@@ -62,8 +68,9 @@ class Clock:
         yield thread
         self.thread = thread
 
-    def spawn(self, process, run, step="", repair=""):
-        thread = Thread(process, self.now, step, repair)
+    def spawn(self, process, run, step="", repair="", namespace="", queued=0.0):
+        """`queued` is None for a task that was sent by hand."""
+        thread = Thread(process, self.now, step, repair, namespace, queued)
         self.threads[thread] = _idle.pop() if _idle else greenlet(_carry)
         self._resume(thread, run)
 

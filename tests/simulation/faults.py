@@ -1,14 +1,13 @@
 """What can go wrong, and what people do. Each public method of Faults is one kind of `story.Fault`."""
 
 from collections import Counter
-from functools import partial
 
 from clusters.feed import SILENCE_S
 from machines.remediation import StepName
 from tests.simulation.manifests import CAPI, NAMESPACE
 from tests.simulation.oracle import phase
 from tests.simulation.service import Worker
-from tests.simulation.story import VICTIM
+from tests.simulation.story import NEWEST, VICTIM
 from workflows.leadership import DURATION_S, TRUSTED_S
 
 _BRIEF_S = 0.5
@@ -17,14 +16,15 @@ _BRIEF_S = 0.5
 class Faults:
     def __init__(self, clock, store, world, oracle):
         self.clock, self.store, self.world, self.oracle = clock, store, world, oracle
-        self.network = self.service = None
+        self.network = self.service = self.site = None
+        self.policy_wanted = True
         self.pending, self.last = 0, 0.0
         """How many faults are yet to strike or to end, and when one last did."""
         self._cued, self._counts, self._serial = {}, Counter(), 0
         store.observers["remediations"].append(self._approve)
 
     def arm(self, network, service):
-        self.network, self.service = network, service
+        self.network, self.service, self.site = network, service, network.sites[self.world.namespace]
         for fault in self.world.story.faults:
             if fault.cue:
                 self._cued.setdefault((fault.cue, fault.nth), []).append(fault)
@@ -65,7 +65,19 @@ class Faults:
         hosts = list(self.world.hosts.values())
         if fault.on == VICTIM and self.oracle.victim in hosts:
             return self.oracle.victim
-        return hosts[fault.on % len(hosts)] if hosts else None
+        return hosts[-1 if fault.on == NEWEST else fault.on % len(hosts)] if hosts else None
+
+    def _behind(self, server):
+        """The oracles of the clusters that depend on a server. Everyone depends on the management cluster."""
+        return [site.oracle for site in self.network.sites.values() if server in (site.server, self.network.management)]
+
+    def _befog(self, oracles, lasts):
+        for oracle in oracles:
+            oracle.fog.append((self.clock.now, self.clock.now + lasts))
+
+    @property
+    def _oracles(self):
+        return self._behind(self.network.management)
 
     # Machines
 
@@ -94,7 +106,7 @@ class Faults:
             self._ail("mute", each, (fault.lasts or 4) + 0.3 * each.number)
 
     def heal(self, fault, host):
-        host.ailments = []
+        host.ailments, host.hog = [], False
         self.world.reconcile()
 
     def duds(self, fault, host):
@@ -116,7 +128,7 @@ class Faults:
     def reinstall(self, fault, host):
         """A person gives a plain Node's host a new name."""
         if self.world.story.plain and not host.retired:
-            self.world.replace(host)
+            self.world.provider.replace(host, in_place=True)
 
     # The network
 
@@ -125,16 +137,17 @@ class Faults:
         server.cut(hangs)
         self._undo(fault, server.mend, hangs)
         if self.world.initialised or server is self.network.management:  # else there is nothing to cut off yet
-            self.oracle.outages.append((now + (SILENCE_S if hangs else 0), now + lasts))
-        self.oracle.fog.append((now, now + lasts))
+            for oracle in self._behind(server):
+                oracle.outages.append((now + (SILENCE_S if hangs else 0), now + lasts))
+        self._befog(self._behind(server), lasts)
         if server is self.network.management and (leader := self.service.leader):
             self._lapse(leader, lasts)
 
     def cut_workload(self, fault, host):
-        self._partition(fault, self.network.workload, hangs=False)
+        self._partition(fault, self.site.server, hangs=False)
 
     def hang_workload(self, fault, host):
-        self._partition(fault, self.network.workload, hangs=True)
+        self._partition(fault, self.site.server, hangs=True)
 
     def cut_management(self, fault, host):
         self._partition(fault, self.network.management, hangs=False)
@@ -142,21 +155,21 @@ class Faults:
     def hang_management(self, fault, host):
         self._partition(fault, self.network.management, hangs=True)
 
-    def _stale(self, plurals, fault, host):
-        self.oracle.fog.append((self.clock.now, self.clock.now + (fault.lasts or _BRIEF_S)))
-        for feed in dict.fromkeys((*self.network.management.feeds, *self.network.workload.feeds)):
+    def _stale(self, server, plurals, fault):
+        self._befog(self._behind(server), fault.lasts or _BRIEF_S)
+        for feed in server.feeds:
             if feed.plural in plurals:
                 feed.block(SILENCE_S)
                 self._undo(fault, feed.unblock)
 
     def stale_nodes(self, fault, host):
-        self._stale(("nodes",), fault, host)
+        self._stale(self.site.server, ("nodes",), fault)
 
     def stale_machines(self, fault, host):
-        self._stale(("machines", "healthpolicies", "clusters"), fault, host)
+        self._stale(self.network.management, ("machines", "healthpolicies", "clusters"), fault)
 
     def stale_journal(self, fault, host):
-        self._stale(("remediations", "configmaps"), fault, host)
+        self._stale(self.network.management, ("remediations", "configmaps"), fault)
 
     def lose_reply(self, fault, host):
         self.network.losses.append("reply")
@@ -186,13 +199,16 @@ class Faults:
 
     def step_clock(self, fault, host):
         step = (fault.lasts or 60) * (1 if fault.on < 3 else -1)
-        self.service.workers[fault.on % 2].skew += step
+        worker = self.service.workers[fault.on % 2]
+        worker.skew += step
         self.service.skew += step  # the next watcher starts from it
-        self.oracle.skew += abs(step)
+        self.clock.steps += [(self.clock.now, worker, step), (self.clock.now, None, step)]
+        for oracle in self._oracles:
+            oracle.skew += abs(step)
 
     def kill_watcher(self, fault, host):
         if leader := self.service.leader:
-            self.service.leader = None
+            self.service.seat(None)
             leader.stop()
             self._undo(fault, self.service.elect)
 
@@ -201,7 +217,7 @@ class Faults:
             return
         lasts = fault.lasts or _BRIEF_S
         leader.stalled_until = self.clock.now + lasts
-        self.oracle.fog.append((self.clock.now, leader.stalled_until))
+        self._befog(self._oracles, lasts)
         self._undo(fault, self.clock.say, f"{leader.name} wakes")
         self._lapse(leader, lasts)
         if lasts > DURATION_S:
@@ -249,14 +265,15 @@ class Faults:
 
         count(1)
         self._undo(fault, count, -1)
-        self.oracle.outages.append((self.clock.now + 10, self.clock.now + fault.lasts))
+        for oracle in self._oracles:
+            oracle.outages.append((self.clock.now + 10, self.clock.now + fault.lasts))
 
     # People
 
     def run_tasks(self, fault, host):
         for name in self.store["remediations"]:
             for step in StepName:
-                self.service.enqueue(step, (NAMESPACE, name))
+                self.service.enqueue(step, (self.world.namespace, name), by_hand=True)
 
     def _approve(self, old, new):
         if new and new.get("status", {}).get("reason") == "AwaitingApproval" and not new["spec"].get("approved"):
@@ -275,7 +292,8 @@ class Faults:
             self._serial += 1
             spec = {"policy": "first", "machine": {"name": host.name, "uid": host.uid}}
             spec["manual"] = fault.kind == "repair_by_hand"
-            self.store.create("remediations", {"metadata": {"name": f"hand-{self._serial}"}, "spec": spec}, NAMESPACE)
+            body = {"metadata": {"name": f"hand-{self._serial}"}, "spec": spec}
+            self.store.create("remediations", body, self.world.namespace)
 
     forge_repair = repair_by_hand
 
@@ -307,17 +325,17 @@ class Faults:
 
         self._toggle(fault, "healthpolicies", "first", change, "Observe", self.world.story.mode)
 
-    def _place(self, fault, plural, name, body):
+    def _place(self, fault, plural, name, body, namespace):
         if name not in self.store[plural]:
-            self.store.create(plural, body | {"metadata": {"name": name}}, NAMESPACE)
+            self.store.create(plural, body | {"metadata": {"name": name}}, namespace)
             self._later(fault.lasts or 6, self.store.drop, plural, name)
 
     def hold_all(self, fault, host):
-        self._place(fault, "configmaps", "nodemend-hold", {})
+        self._place(fault, "configmaps", "nodemend-hold", {}, NAMESPACE)
 
     def rival(self, fault, host):
         plural = "nodehealthchecks" if self.world.verdicts == "nodes" else "machinehealthchecks"
-        self._place(fault, plural, "rival", {"spec": {"clusterName": "prod", "selector": {}}})
+        self._place(fault, plural, "rival", {"spec": {"clusterName": "prod", "selector": {}}}, self.world.namespace)
 
     def give_up(self):
         """People cancel the repairs by hand that wait for good. True if there were any."""
@@ -338,8 +356,9 @@ class Faults:
                 self.store.drop(plural, name)
         self.world.hosts.clear()
         self.world.size = 0
+        self.world.count_votes()
 
     def drop_policy(self, fault, host):
         if "first" in self.store["healthpolicies"]:
             self.store.drop("healthpolicies", "first")
-            self._undo(fault, partial(self.world.add_policy, "first", self.world.story.mode))
+            self._undo(fault, lambda: self.policy_wanted and self.world.add_policy("first", self.world.story.mode))

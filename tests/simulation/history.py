@@ -11,8 +11,8 @@ import structlog
 
 from clusters import capi, objects
 from tests.simulation.clock import Clock
-from tests.simulation.faults import Faults
-from tests.simulation.manifests import STARTUP_S
+from tests.simulation.field_faults import FieldFaults
+from tests.simulation.manifests import NAMESPACE, NEIGHBOURHOOD, STARTUP_S
 from tests.simulation.network import Network
 from tests.simulation.oracle import Oracle
 from tests.simulation.rest import unrest
@@ -66,49 +66,70 @@ def _quiet():
         structlog.configure(**before)
 
 
+def _at_rest(faults, last):
+    """Whether one cluster is as it should end. `last` is when a fault last struck or ended, in any cluster."""
+    clock, world, oracle, story = faults.clock, faults.world, faults.oracle, faults.world.story
+    # A worker whose clock is ahead makes each retry wait that much longer.
+    deadline = last + PATIENCE_S + (story.max_retry * oracle.skew if story.retry_period else 0)
+    if world.quorate and any(thread.namespace == world.namespace for thread in clock.threads):
+        oracle.require(clock.now <= deadline + 30, "never idle", "workers are at it all the time")
+        return False
+    if problem := unrest(oracle):
+        oracle.require(clock.now < deadline, *problem)
+        return False
+    # A machine that is rightly left alone must stay so for long enough to show it.
+    ailing = [h for h in world.hosts.values() if h.ready != "True" or h.pressure or h.hog or not h.joined]
+    unlinked = [h for h in world.hosts.values() if not h.joined or h.overlooked]
+    calm = max([last + story.timeout + story.grace, *(h.born + STARTUP_S + story.grace for h in unlinked)])
+    return (not (ailing or unlinked) or clock.now > calm + 1) and not faults.give_up()
+
+
+def _cluster(clock, store, story, namespace):
+    """The faults of one cluster, which know its world and its oracle."""
+    world = World(clock, store, story, namespace)
+    return FieldFaults(clock, store, world, Oracle(clock, store, world))
+
+
 def play(story):
     """Until a rule is broken, or all is at rest."""
     clock = Clock(story.seed)
     store = Store(clock)
-    world = World(clock, store, story)
-    oracle = Oracle(clock, store, world)
-    faults = Faults(clock, store, world, oracle)
-    network = Network(clock, store, world, faults.cue, oracle.acting)
-    service = Service(network, lambda trace: oracle.require(False, "crash", trace))
-    oracle.cue, over = faults.cue, []
+    clusters = [_cluster(clock, store, story, NAMESPACE)]
+    if story.neighbour:
+        clusters.append(_cluster(clock, Store(clock, beside=store), story.neighbour, NEIGHBOURHOOD))
+    oracles, over = [faults.oracle for faults in clusters], []
+    first, final = oracles[0], oracles[-1]
+
+    def cue(name):
+        for faults in clusters:
+            faults.cue(name)
 
     def look():
         clock.after(1, look)
-        # A worker whose clock is ahead makes each retry wait that much longer.
-        deadline = faults.last + PATIENCE_S + (story.max_retry * oracle.skew if story.retry_period else 0)
-        if faults.pending or (world.quorate and any(thread.step for thread in clock.threads)):
-            late = clock.now > deadline + 30
-            oracle.require(not late, "never idle", "workers are at it all the time")
-            return
-        if problem := unrest(oracle):
-            oracle.require(clock.now < deadline, *problem)
-            return
-        # A machine that is rightly left alone must stay so for long enough to show it.
-        ailing = [h for h in world.hosts.values() if h.ready != "True" or not h.joined]
-        calm = max([faults.last + story.timeout + story.grace, *(h.born + STARTUP_S for h in ailing if not h.joined)])
-        if (not ailing or clock.now > calm + 1) and not faults.give_up():
+        last, busy = max(faults.last for faults in clusters), any(faults.pending for faults in clusters)
+        if not busy and all(_at_rest(faults, last) for faults in clusters):
             over.append(True)
 
+    network = Network(clock, oracles, cue)
+    service = Service(network, lambda trace: first.require(False, "crash", trace))
+    for oracle in oracles:
+        oracle.cue = cue
     with _quiet(), _reading_once(store):
         try:
             service.elect()
-            faults.arm(network, service)
+            for faults in clusters:
+                faults.arm(network, service)
             clock.after(1, look)
             for _ in range(_MOST_EVENTS):
                 clock.tick()
-                if over or oracle.broken:
+                if over or first.broken or final.broken:
                     break
             else:
-                oracle.require(False, "busy loop")
+                first.require(False, "busy loop")
         except Exception:
-            oracle.require(False, "crash", traceback.format_exc())
-        log, seen = list(clock.log), oracle.seen + Counter({"request overtaken by a stall": oracle.overtaken})
-        broken = oracle.broken
+            first.require(False, "crash", traceback.format_exc())
+        log, seen = list(clock.log), sum((oracle.seen for oracle in oracles), Counter())
+        broken = first.broken or final.broken
         clock.close()
     return History(story, broken, seen, log, store)
 

@@ -2,29 +2,50 @@
 
 from tests.simulation.store import merged
 
-NAMESPACE = "fleet"
+NAMESPACE, NEIGHBOURHOOD = "fleet", "other"
+"""nodemend's own, which the first cluster shares, and that of a second cluster."""
 CAPI, GARDENER = "cluster.x-k8s.io", "machine.sapcloud.io"
 OWNER_HOOK = f"pre-terminate.delete.hook.machine.{CAPI}/kcp-cleanup"
 OUR_HOOK = f"pre-terminate.delete.hook.machine.{CAPI}/nodemend"
+RANCHER_HOOK = f"pre-terminate.delete.hook.machine.{CAPI}/rke-bootstrap-cleanup"
 MARK = f"controlplane.{CAPI}/remediation-in-progress"
 TEMPLATE = {"apiVersion": "fence.example/v1", "kind": "RebootTemplate", "name": "reboot"}
 STARTUP_S, RUNG_S = 6, 8
+_BLOCKED = ' is blocked because:\n* the control plane is upgrading ("ControlPlaneIsStable" preflight check failed)'
 
 
 def _action(rung, story):
     if rung == "Template":
         return {"type": rung, "templateRef": TEMPLATE, "timeout": f"{RUNG_S}s"}
     if rung in ("Restart", "Replace"):
-        drain = {"drainTimeout": "2s"} if story.plain else {}
+        drain = {"drainTimeout": f"{story.drain_timeout}s", "onDrainTimeout": story.on_drain_timeout or None}
+        drain = merged({}, drain) if story.plain else {}
         return {"type": "Webhook", "webhook": "power", "effect": rung, "timeout": f"{RUNG_S}s"} | drain
     return {"type": rung, "timeout": f"{RUNG_S}s"}
 
 
-def policy(story, name, mode):
-    rules = [{"type": "Ready", "status": s, "timeout": f"{story.timeout}s"} for s in ("False", "Unknown")]
+def rules(story):
+    """Each as the type of a Node's condition and its bad status."""
+    return [("Ready", "False"), ("Ready", "Unknown")] * story.ready_rules + [
+        ("DiskPressure", "True")
+    ] * story.pressure_rule
+
+
+def runs_nodemend(story, namespace):
+    """Its Nodes are in the management cluster, so it needs no kubeconfig."""
+    return story.plain and not story.control_plane and namespace == NAMESPACE
+
+
+def secret(story):
+    name, key = ("prod", "kubeconfig") if story.plain or story.gardener else ("prod-kubeconfig", "value")
+    return {"metadata": {"name": name}, "data": {key: "e30="}}
+
+
+def policy(story, name, mode, namespace):
+    listed = [{"type": kind, "status": status, "timeout": f"{story.timeout}s"} for kind, status in rules(story)]
     spec = {
         "selector": {},
-        "checks": {"nodeStartupTimeout": f"{STARTUP_S}s", "unhealthyNodeConditions": rules, "recoveryPeriod": "2s"},
+        "checks": {"nodeStartupTimeout": f"{STARTUP_S}s", "unhealthyNodeConditions": listed, "recoveryPeriod": "2s"},
         "freeze": {"unfrozenGracePeriod": f"{story.grace}s", "unreachableNodes": story.unreachable},
         "remediation": {
             "mode": mode,
@@ -35,11 +56,17 @@ def policy(story, name, mode):
             "actions": [_action(rung, story) for rung in story.ladder],
         },
     }
-    secret = {"kubeconfigSecret": {"name": "prod"}}
+    if story.external:
+        spec["etcd"] = {"access": "External"}
+    elif story.direct:
+        spec["etcd"] = {"access": "Direct", "endpoints": ["https://etcd.invalid:2379"], "secretName": "etcd-client"}
+    elif story.plain and story.control_plane:
+        spec["etcd"] = {"secretName": "etcd-client"}
+    kubeconfig = {"kubeconfigSecret": {"name": "prod"}}
     if story.gardener:
-        spec |= {"target": "Gardener"} | secret
+        spec |= {"target": "Gardener"} | kubeconfig
     elif story.plain:
-        spec |= {"target": "Node"} | (secret if story.control_plane else {})
+        spec |= {"target": "Node"} | ({} if runs_nodemend(story, namespace) else kubeconfig)
     else:
         spec["clusterName"] = "prod"
     return {"metadata": {"name": name}, "spec": spec}
@@ -56,13 +83,25 @@ def _api_version(story):
 
 
 def owner(story):
+    kubeadm = story.control_plane and not story.rancher
     return {
-        "apiVersion": "controlplane." * story.control_plane + _api_version(story),
-        "kind": "KubeadmControlPlane" if story.control_plane else "MachineSet",
+        "apiVersion": "controlplane." * kubeadm + _api_version(story),
+        "kind": "KubeadmControlPlane" if kubeadm else "MachineSet",
         "metadata": {"name": "owner"},
         "spec": {"replicas": story.size, "version": story.version},
         "status": {"initialized": not story.unborn},
     }
+
+
+def owner_status(story, hosts, wanted, blocked):
+    status = {"replicas": len(hosts), "upToDateReplicas": sum(not host.outdated for host in hosts)}
+    if story.gardener:
+        return status
+    short = len(hosts) < wanted
+    scaling = {"type": "ScalingUp", "status": str(short), "reason": "ScalingUp" if short else "NotScalingUp"}
+    if short:
+        scaling["message"] = f"Scaling up from {len(hosts)} to {wanted} replicas" + _BLOCKED * blocked
+    return status | {"conditions": [scaling]}
 
 
 def machine(story, host, owner, annotations):
@@ -72,7 +111,7 @@ def machine(story, host, owner, annotations):
         "apiVersion": _api_version(story),
         "metadata": {
             "name": host.name,
-            "annotations": (annotations or {}) | ({OWNER_HOOK: ""} if story.hook else {}),
+            "annotations": annotations,
             "finalizers": ["controller"],
             "ownerReferences": [] if story.ownerless else [reference],
         },
@@ -82,22 +121,40 @@ def machine(story, host, owner, annotations):
     if story.gardener:  # it names its Node before that exists
         pending = {"currentStatus": {"phase": "Pending"}}
         return merged(body, {"metadata": {"labels": {"node": host.name}}, "status": pending})
-    labels = {f"{CAPI}/cluster-name": "prod", f"{CAPI}/control-plane": "" if story.control_plane else None}
+    labels = {f"{CAPI}/cluster-name": "prod"}
+    if story.control_plane:
+        labels |= {"rke.cattle.io/etcd-role": "true"} if story.rancher else {f"{CAPI}/control-plane": ""}
     return merged(body, {"metadata": {"labels": labels}, "spec": {"clusterName": "prod"}})
 
 
+def zone(story, number):
+    return f"z{number % story.zones}"
+
+
 def node(story, host):
-    labels = {"topology.kubernetes.io/zone": f"z{host.number % story.zones}"}
+    labels = {}
     if story.control_plane:
-        labels["node-role.kubernetes.io/control-plane"] = ""
+        labels[f"node-role.kubernetes.io/{story.role}"] = "true" if story.role == "etcd" else ""
     if story.gardener:
         labels["node.gardener.cloud/machine-name"] = host.name
+    if story.group:
+        labels["eks.amazonaws.com/nodegroup"] = "workers"
+    own = {"addresses": [{"address": f"10.0.0.{host.number}"}], "nodeInfo": {"bootID": str(host.boots)}}
+    body = stranger(story, host.name, host.number, "True")
+    return merged(body, {"metadata": {"labels": labels}, "spec": {"providerID": host.provider_id}, "status": own})
+
+
+def stranger(story, name, number, ready):
+    """The Node of a host that is none of ours."""
+    conditions = [{"type": "Ready", "status": ready}]
+    if story.pressure_rule:
+        conditions.append({"type": "DiskPressure", "status": "Unknown" if ready == "Unknown" else "False"})
     return {
-        "metadata": {"name": host.name, "labels": labels},
-        "spec": {"providerID": host.provider_id},
+        "metadata": {"name": name, "labels": {"topology.kubernetes.io/zone": zone(story, number)}},
+        "spec": {"providerID": f"elsewhere://x{number}"},
         "status": {
-            "conditions": [{"type": "Ready", "status": "True"}],
+            "conditions": conditions,
             "nodeInfo": {"bootID": "0", "kubeletVersion": story.version},
-            "addresses": [{"address": f"10.0.0.{host.number}"}],
+            "addresses": [{"address": f"10.9.0.{number}"}],
         },
     }

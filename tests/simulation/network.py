@@ -1,11 +1,13 @@
 """The ways from nodemend to the world. Its threads stop before and after each request, and there faults strike."""
 
+from copy import copy
+
 from clusters.errors import ClusterError, Unreachable
 from clusters.feed import SILENCE_S, Changed, Listed, Lost
 from clusters.kube import REQUEST_S, Kube, Resource
 from clusters.webhook import Reply
 from machines.quorum import Member, Survey
-from tests.simulation.manifests import TEMPLATE
+from tests.simulation.manifests import CAPI, GARDENER, TEMPLATE, runs_nodemend
 from tests.simulation.store import merged, parse
 
 _DISCOVERY = {
@@ -15,8 +17,8 @@ _REQUESTS = ("delete_machine", "hand_over", "create_remediator")
 
 
 class Server(Kube):
-    def __init__(self, network, host):
-        self._network, self.host, self.feeds = network, host, []
+    def __init__(self, network, host, store):
+        self._network, self.host, self.store, self.feeds = network, host, store, []
         self.outages = []
         """True for each that makes connections hang, False for each that refuses them."""
 
@@ -31,8 +33,9 @@ class Server(Kube):
             feed.unblock()
 
     def call(self, method, path, body=None, query=None, *, form=None, timeout=REQUEST_S):
-        network, (_, plural, name, _) = self._network, parse(path)
-        thread = network.clock.thread
+        network, (namespace, plural, name, _) = self._network, parse(path)
+        thread, site = network.clock.thread, network.sites.get(namespace)
+        store = site.world.store if site and self is network.management else self.store
         if thread.step and name.startswith("nodemend-slots"):
             network.cue("confirming")
 
@@ -40,30 +43,44 @@ class Server(Kube):
             if self.outages:
                 network.clock.sleep(timeout if all(self.outages) else 0)
                 raise Unreachable(f"cannot reach the API server at {self.host}")
-            return network.store.serve(method, path, body, query, form) if plural else _DISCOVERY
+            return store.serve(method, path, body, query, form) if plural else _DISCOVERY
 
         writes = method != "GET" and plural != "events"
-        return network.request(serve, writes, writes and thread.step in _REQUESTS and plural != "remediations")
+        journals = writes and thread.step and plural == "remediations"
+        loss = network.journal_losses.pop() if journals and network.journal_losses else ""
+        return network.request(serve, writes, writes and thread.step in _REQUESTS and not journals, loss)
 
 
 class Feed:
     """A list and a watch, as `clusters.feed.Feed` delivers them."""
 
-    def __init__(self, network, server, source, deliver):
-        self._clock, self._store, self._source, self._deliver = network.clock, network.store, source, deliver
+    def __init__(self, clock, server, stores, source, deliver):
+        self._clock, self._stores, self._source, self._deliver = clock, [], source, deliver
         self.plural, self._server = source.kind.plural, server
         self._blocks, self._spell, self._lost, self._backlog, self._last = len(server.outages), 0, True, [], 0.0
+        self._expired = False
         server.feeds.append(self)
-        self._store.observers[self.plural].append(self._changed)
         if self._blocks:
             self._send(Lost(Unreachable("cannot list")))
-        else:
-            self._list(0)
+        self.follow(stores)
+
+    def follow(self, stores):
+        """Its version means nothing in these stores, so it lists again. That is no outage."""
+        self._observe(stores)
+        self._expired = True
+        self._list(self._spell)
+
+    def _observe(self, stores):
+        for store in self._stores:
+            store.observers[self.plural].remove(self._changed)
+        self._stores = stores
+        for store in stores:
+            store.observers[self.plural].append(self._changed)
 
     def close(self):
         if self in self._server.feeds:
             self._server.feeds.remove(self)
-            self._store.observers[self.plural].remove(self._changed)
+            self._observe([])
 
     def nudge(self):
         """It never waits long enough for that to matter."""
@@ -78,7 +95,7 @@ class Feed:
             return
         self._spell += 1
         backlog, self._backlog = self._backlog, []
-        if self._lost:
+        if self._lost or self._expired:
             self._clock.after(0.2, self._list, self._spell)
         else:
             for news in backlog:
@@ -90,20 +107,22 @@ class Feed:
             self._send(Lost(Unreachable("the watch is silent")))
 
     def _list(self, spell):
-        if spell == self._spell and not self._blocks:
-            self._lost = False
-            items = [self._store.read(self._source.read, raw) for raw in self._store[self.plural].values()]
-            self._send(Listed(items, str(self._store.version)))
+        if spell == self._spell and not self._blocks and self._stores:
+            self._lost = self._expired = False
+            raws = [raw for store in self._stores for raw in store[self.plural].values()]
+            self._send(Listed([item for raw in raws for item in self._read(raw)], str(self._stores[0].version)))
 
     def _changed(self, old, new):
-        if self._lost:
+        if self._lost or self._expired:
             return
-        raw = new or merged(old, {"metadata": {"resourceVersion": str(self._store.version)}})
-        news = Changed(self._store.read(self._source.read, raw), deleted=not new)
-        if self._blocks:
-            self._backlog.append(news)
-        else:
-            self._send(news)
+        for item in self._read(new or merged(old, {"metadata": {"resourceVersion": str(self._stores[0].version)}})):
+            (self._backlog.append if self._blocks else self._send)(Changed(item, deleted=not new))
+
+    def _read(self, raw):
+        try:
+            return [self._stores[0].read(self._source.read, raw)]
+        except ValueError:
+            return []
 
     def _send(self, news):
         clock = self._clock
@@ -114,36 +133,39 @@ class Feed:
 class Etcd:
     """It removes whichever member it is asked to, as one without strict reconfiguration checks does."""
 
-    def __init__(self, network):
-        self._network, self._world = network, network.world
+    def __init__(self, network, site, access):
+        self._network, self._site, self._world, self._access = network, site, site.world, access.access
 
     def close(self):
         """It holds nothing."""
 
     def survey(self, *, external):
         world, network = self._world, self._network
-        if any(self._health(host) == "unknown" for host in world.members):
+        if not all(map(world.reachable, world.members)):
             network.clock.sleep(0.5)
-        survey = network.request(self._measure, False, False)
+        survey = network.request(lambda: self._measure(external or self._access == "External"), False, False)
+        network.clock.thread.measured |= bool(survey.members)
         if network.clock.thread.step:
             network.cue("measured")
         return survey
 
-    def _measure(self):
-        world = self._world
-        if self._network.workload.outages:
+    def _measure(self, external):
+        world, astray = self._world, self._world.store["astray"].get("how")
+        has_pods = world.story.etcd_pods and astray != "empty"
+        if self._site.server.outages:
             return Survey(error="cannot list the etcd pods")
+        if external:
+            return Survey(external=True, error="etcd is said to be external, but a pod runs it" * has_pods)
+        if self._access == "PortForward" and not has_pods:
+            return Survey(error="kube-system has no etcd pods")
+        if self._access == "PortForward" and astray:
+            return Survey((Member("e0", "x0", ("https://10.9.0.0:2380",), False, "healthy", route="x0"),), "e0")
         members = [
-            Member(_id(h), h.name, (f"https://10.0.0.{h.number}:2380",), not votes, self._health(h), route=h.name)
+            Member(_id(h), h.name, (f"https://10.0.0.{h.number}:2380",), not votes, world.etcd_health(h), route=h.name)
             for h, votes in world.members.items()
         ]
-        unready = tuple(host.name for host in world.hosts.values() if not host.etcd_runs)
+        unready = tuple(host.name for host in world.hosts.values() if has_pods and not host.etcd_runs)
         return Survey(tuple(members), _id(world.leader), unready_nodes=unready)
-
-    def _health(self, host):
-        if not self._world.story.direct and host.ready == "Unknown":  # a port-forward needs the kubelet
-            return "unknown"
-        return "healthy" if host.etcd_runs else "down"
 
     def move_leadership(self, leader, to):
         def move():
@@ -158,7 +180,7 @@ class Etcd:
         def remove():
             self._reach(via)
             if host := self._host(member):
-                self._network.acting("remove_member", host)
+                self._site.oracle.acting("remove_member", host)
                 self._world.remove_member(host)
 
         self._network.request(remove, True, True)
@@ -168,7 +190,7 @@ class Etcd:
 
     def _reach(self, member):
         host = self._host(member)
-        if not (host and self._world.quorate and self._health(host) == "healthy"):
+        if not (host and self._world.quorate and self._world.etcd_health(host) == "healthy"):
             raise Unreachable("etcd said: deadline exceeded")
         return host
 
@@ -177,19 +199,51 @@ def _id(host):
     return f"{host.number + 160:x}"
 
 
-class Network:
-    def __init__(self, clock, store, world, cue, acting):
-        self.clock, self.store, self.world, self.cue, self.acting = clock, store, world, cue, acting
-        self.management = self.workload = Server(self, "management")
-        if not world.story.plain or world.story.control_plane:
-            self.workload = Server(self, "workload")
-        self.losses = []
-        """Each is `request` or `reply`, and befalls the next write."""
-        world.api_server_changed = lambda up: (self.workload.mend if up else self.workload.cut)(True)
-        if not world.initialised:
-            self.workload.cut(True)
+class Site:
+    """One cluster, its oracle, and the way to its API server."""
 
-    def request(self, serve, writes, irreversible):
+    def __init__(self, network, oracle):
+        self.world, self.oracle, world = oracle.world, oracle, oracle.world
+        own = runs_nodemend(world.story, world.namespace)
+        self.server = network.management if own else Server(network, f"{world.namespace}.workload", world.store)
+        self.reached = self.server
+        """The server that its kubeconfig leads to just now."""
+        world.api_server_changed = lambda up: (self.server.mend if up else self.server.cut)(True)
+        if not world.initialised:
+            self.server.cut(True)
+
+    def lead(self, how):
+        """To another cluster (`elsewhere`), to its own server with no Nodes left in it (`empty`), or home (None)."""
+        self.reached = self.server
+        if how:
+            self.reached = copy(self.server)  # it has the same outages
+            self.reached.store = self.world.elsewhere
+            self.reached.host = "elsewhere" if how == "elsewhere" else self.server.host
+        self.world.store.record("astray", {"how": how} if how else {})
+        for feed in self.server.feeds:
+            feed.follow([self.reached.store])
+
+
+class Network:
+    def __init__(self, clock, oracles, cue):
+        self.clock, self.cue = clock, cue
+        self.management = Server(self, "management", oracles[0].store)
+        self.sites = {oracle.world.namespace: Site(self, oracle) for oracle in oracles}
+        self.losses, self.journal_losses = [], []
+        """Each is `request` or `reply`, and befalls the next write, or the next that a worker makes to a journal."""
+
+    def watch(self, source, cluster, deliver):
+        """None if no cluster has that kind."""
+        if cluster:
+            site = self.sites[cluster.namespace]
+            return Feed(self.clock, site.server, [site.reached.store], source, deliver)
+        group, worlds = source.kind.group, [site.world for site in self.sites.values()]
+        stores = [world.store for world in worlds if not group.endswith(CAPI if world.story.gardener else GARDENER)]
+        if source.kind.plural == "configmaps":
+            stores = [self.management.store]
+        return Feed(self.clock, self.management, stores, source, deliver) if stores else None
+
+    def request(self, serve, writes, irreversible, loss=""):
         clock = self.clock
         thread = clock.thread
         thread.sent, point = clock.now, "step_io" if thread.step else "watcher_io" if writes else ""
@@ -197,7 +251,7 @@ class Network:
         if irreversible:
             self.cue("acting")
         clock.sleep(0.002 + 0.006 * clock.random.random())
-        loss = self.losses.pop() if writes and self.losses else ""
+        loss = loss or (self.losses.pop() if writes and self.losses else "")
         try:
             if loss != "request":
                 result = serve()
@@ -219,22 +273,25 @@ class Connections:
         self._network, self.management = network, network.management
 
     def workload(self, cluster, suspect=False):
-        return self._network.workload
+        return self._network.sites[cluster.namespace].reached
 
     def resource(self, kube, kind):
         return Resource(f"{kind.group}/{kind.versions[0]}", kind.plural)
 
     def etcd(self, cluster, access):
-        return Etcd(self._network)
+        return Etcd(self._network, self._network.sites[cluster.namespace], access)
 
     def call_webhook(self, url, key, idempotency_key, payload, timeout):
         network = self._network
-        host = next(host for host in network.world.everyone if host.uid == payload["machine"]["uid"])
+        site = network.sites[network.clock.thread.namespace]
+        host = site.world.host(payload["machine"]["uid"])
 
         def serve():
-            network.acting(payload["effect"], host, idempotency_key)
-            reply = network.world.webhook(idempotency_key, host, payload["effect"])
+            site.oracle.acting(payload["effect"], host, idempotency_key)
+            reply = site.world.provider.webhook(idempotency_key, host, payload["effect"])
             network.clock.sleep(0.5)
+            if not reply:
+                raise Unreachable("it answered HTTP 409")
             return Reply.model_validate(reply)
 
         return network.request(serve, True, True)

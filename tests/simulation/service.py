@@ -1,5 +1,6 @@
 """nodemend's processes: the real watcher and the real tasks, with the Lease, the queue and Redis played."""
 
+import inspect
 import traceback
 from contextlib import suppress
 from functools import partial
@@ -9,8 +10,8 @@ from clusters.errors import ClusterError
 from clusters.feed import Listed
 from machines.remediation import StepName
 from tests.simulation.clock import EPOCH, Process
-from tests.simulation.manifests import CAPI, GARDENER, NAMESPACE
-from tests.simulation.network import Connections, Feed
+from tests.simulation.manifests import NAMESPACE, NEIGHBOURHOOD
+from tests.simulation.network import Connections
 from workflows import steps, store
 from workflows.probes import Probes
 from workflows.reading import Context
@@ -23,13 +24,16 @@ SETTINGS = Settings.model_validate(
             "power": {
                 "url": "https://provider.invalid",
                 "keyFile": Path(__file__).with_name("__init__.py"),
-                "namespaces": [NAMESPACE],
+                "namespaces": [NAMESPACE, NEIGHBOURHOOD],
                 "timeout": "2s",
             }
         },
         "templateKinds": ["RebootTemplate.fence.example"],
     }
 )
+
+
+_TAKES_AGE = "queued_s" in inspect.signature(steps.run).parameters
 
 
 class Unserved:
@@ -90,11 +94,10 @@ class Leader(Process):
         return not self.lapses
 
     def watch(self, source, cluster, namespace, deliver):
-        network = self._service.network
-        if source.kind.group.endswith(CAPI if network.world.story.gardener else GARDENER):
-            self.post(deliver, Listed([], "0", served=False))
-            return Unserved()
-        return Feed(network, network.workload if cluster else network.management, source, partial(self.post, deliver))
+        if feed := self._service.network.watch(source, cluster, partial(self.post, deliver)):
+            return feed
+        self.post(deliver, Listed([], "0", served=False))
+        return Unserved()
 
     def run(self, job, done):
         def work():
@@ -141,18 +144,25 @@ class Service:
         self.crashed, self.records, self.redis_down, self.skew = crashed, {}, 0, 0.0
         self.mishaps, self._flushes, self._terms = [], 0, 0
         """`mishaps` lists what befalls the tasks just now: `lose`, `repeat` or `delay`."""
+        self.backlog_until = 0.0
+        """No step leaves the queue before then. Probes have a queue of their own."""
         self.workers = [Worker(self, 0), Worker(self, 1)]
         self.leader = None
 
     def elect(self):
         self._terms += 1
-        self.leader = Leader(self, self._terms)
+        self.seat(Leader(self, self._terms))
         self.clock.say(f"{self.leader.name} leads")
+
+    def seat(self, leader):
+        self.leader = leader
+        for site in self.network.sites.values():
+            site.world.store.record("watcher", {"leader": leader} if leader else {})
 
     def empty_redis(self):
         self.records, self._flushes = {}, self._flushes + 1
 
-    def enqueue(self, task, args):
+    def enqueue(self, task, args, *, by_hand=False):
         random = self.clock.random.random
         if self.redis_down or "lose" in self.mishaps:
             return
@@ -160,25 +170,33 @@ class Service:
         if "repeat" in self.mishaps:
             delays += [0.005, 0.4 * random(), 4 * random()]
         for delay in delays:
-            self.clock.after(delay, self._consume, task, args, self._flushes)
+            self.clock.after(delay, self._consume, task, args, self._flushes, None if by_hand else self.clock.now)
 
-    def _consume(self, task, args, flushes):
+    def _consume(self, task, args, flushes, sent):
         clock = self.clock
         if flushes != self._flushes:
             return
         idle = [worker for worker in self.workers if worker.alive and worker.stalled_until <= clock.now]
         if self.redis_down or not idle:
-            clock.after(1, self._consume, task, args, flushes)
+            clock.after(1, self._consume, task, args, flushes, sent)
+            return
+        if clock.now < self.backlog_until and not task.startswith("probe_"):
+            clock.after(self.backlog_until - clock.now + 1e-9, self._consume, task, args, flushes, sent)
             return
         worker = idle[int(clock.random.random() * len(idle))]
         if task.startswith("probe_"):
             clock.spawn(worker, partial(self._probe, worker.probes, task, *args))
         else:
-            clock.spawn(worker, partial(self._step, worker, StepName(task), *args), str(task), args[1])
+            step, queued = (
+                partial(self._step, worker, StepName(task), *args),
+                None if sent is None else clock.now - sent,
+            )
+            clock.spawn(worker, step, str(task), args[1], args[0], queued)
 
     def _step(self, worker, name, namespace, repair):
         with suppress(steps.Refused, ClusterError):
-            self.clock.say(f"  {worker.name}: {name}: {steps.run(worker.context, name, namespace, repair)}")
+            said = steps.run(worker.context, name, namespace, repair, *[self.clock.thread.queued] * _TAKES_AGE)
+            self.clock.say(f"  {worker.name}: {name}: {said}")
 
     def _probe(self, probes, task, namespace, policy, cluster, sent):
         if task == "probe_etcd":

@@ -1,13 +1,17 @@
 """An API server's storage and write rules, with its whole past. No stored object is ever changed in place."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
-from functools import lru_cache
+from functools import lru_cache, reduce
 from operator import itemgetter
 
 from clusters.errors import ApiError
 from machines.values import stamp
 from tests.simulation.clock import EPOCH
+
+_SERVERS_OWN = ("uid", "namespace", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
+_TERM = re.compile(r"(!?)([^\s,!=]+)\s*(?:(!=|==?)([^,]*)|(in|notin)\s*\(([^)]*)\))?")
 
 
 @lru_cache(maxsize=4096)
@@ -43,6 +47,14 @@ def condition(raw, kind):
     return {}
 
 
+def notes(raw):
+    return raw["metadata"].get("annotations", {})
+
+
+def deleting(raw):
+    return "deletionTimestamp" in raw["metadata"]
+
+
 def _operated(value, keys, operation):
     """One operation of a JSON patch."""
     value, key, verb = value.copy(), keys[0], operation["op"]
@@ -72,28 +84,54 @@ def _patched(old, body, form):
             old = _operated(old, operation["path"].split("/")[1:], operation)
     except LookupError:
         raise ApiError(422, {"message": "the patch does not apply"}) from None
-    kinds = [entry["type"] for entry in old["status"]["conditions"]]
+    kinds = [entry["type"] for entry in old.get("status", {}).get("conditions", ())]
     if len(set(kinds)) < len(kinds):
         raise ApiError(422, {"message": "duplicate condition"})
     return old
 
 
+@lru_cache(maxsize=256)
+def _terms(selector):
+    """Each as its key, the values that it names (None for any) and whether it is negated."""
+    return [
+        (key, [value] if equals else values.replace(" ", "").split(",") if among else None, bool(bang) or negated)
+        for bang, key, equals, value, among, values in _TERM.findall(selector)
+        for negated in [equals == "!=" or among == "notin"]
+    ]
+
+
+def _satisfied(selector, look_up):
+    return all(
+        (look_up(key) in values if values else look_up(key) is not None) != negated
+        for key, values, negated in _terms(selector)
+    )
+
+
 def _selected(raw, query):
-    labels = raw["metadata"].get("labels", {})
-    for term in filter(None, query.get("labelSelector", "").split(",")):
-        key, equals, value = term.partition("=")
-        if key not in labels or (equals and labels[key] != value):
-            return False
-    return "fieldSelector" not in query or query["fieldSelector"] == f"spec.nodeName={raw['spec']['nodeName']}"
+    def field(path):
+        return reduce(lambda value, key: value.get(key, {}), path.split("."), raw) or ""
+
+    labelled = _satisfied(query.get("labelSelector", ""), raw["metadata"].get("labels", {}).get)
+    return labelled and _satisfied(query.get("fieldSelector", ""), field)
 
 
 class Store:
-    def __init__(self, clock):
-        self._clock, self.version = clock, 1
+    def __init__(self, clock, beside=None):
+        """A store `beside` another is on the same server: they share one series of versions, and the ConfigMaps."""
+        self._clock, self._versions = clock, beside._versions if beside else [1]
         self._past = defaultdict(lambda: [(-1.0, {})])
         self.observers = defaultdict(list)
         """By plural. Each is told the old and the new object."""
         self._readings = {}
+        self.evict = None
+        """Answers a request to evict a pod."""
+        if beside:
+            self._past["configmaps"] = beside._past["configmaps"]
+            self.observers["configmaps"] = beside.observers["configmaps"]
+
+    @property
+    def version(self):
+        return self._versions[0]
 
     def __getitem__(self, plural):
         return self._past[plural][-1][1]
@@ -136,7 +174,7 @@ class Store:
         raw = self[plural].get(name)
         if raw and not raw["metadata"].get("finalizers"):
             self.drop(plural, name)
-        elif raw and "deletionTimestamp" not in raw["metadata"]:
+        elif raw and not deleting(raw):
             self.edit(plural, name, {"metadata": {"deletionTimestamp": stamp(EPOCH + self._clock.now)}})
 
     def drop(self, plural, name):
@@ -144,7 +182,7 @@ class Store:
             self._commit(plural, name, self[plural][name], None)
 
     def _commit(self, plural, name, old, new):
-        self.version += 1
+        self._versions[0] += 1
         table = self[plural].copy()
         if new:
             table[name] = new = {**new, "metadata": {**new["metadata"], "resourceVersion": str(self.version)}}
@@ -157,11 +195,9 @@ class Store:
 
     def serve(self, method, path, body, query, form):
         namespace, plural, name, part = parse(path)
-        if part == "eviction":  # the only pods here are those that a budget protects
-            raise ApiError(429, {"details": {"causes": [{"reason": "DisruptionBudget", "message": "no budget"}]}})
         if plural == "events":
             return body
-        if method == "POST":
+        if method == "POST" and not part:
             if body["metadata"]["name"] in self[plural]:
                 raise ApiError(409, {"message": "it already exists"})
             return self.create(plural, body, namespace)
@@ -171,6 +207,9 @@ class Store:
             raise ApiError(404, {"message": f"{name} not found", "details": {"name": name}})
         if method == "GET":
             return old
+        if part == "eviction":
+            self.evict(old)
+            return {}
         new = _patched(old, body, form) if method == "PATCH" else body
         expected = (body or {}).get("preconditions", {}) if method == "DELETE" else new["metadata"]
         if any(expected.get(key) not in (None, old["metadata"][key]) for key in ("uid", "resourceVersion")):
@@ -180,5 +219,17 @@ class Store:
             return {}
         if part == "status":
             return self.put(plural, old | {"status": new["status"]})
-        meta = new["metadata"] if method == "PATCH" else old["metadata"] | new["metadata"]
-        return self.put(plural, new | {"metadata": meta} | ({"status": old["status"]} if "status" in old else {}))
+        meta = new["metadata"] | {key: old["metadata"][key] for key in _SERVERS_OWN if key in old["metadata"]}
+        return self._update(
+            plural, old, new | {"metadata": meta} | ({"status": old["status"]} if "status" in old else {})
+        )
+
+    def _update(self, plural, old, new):
+        """An object that is being deleted takes no new finalizer, and goes with its last one."""
+        finalizers = new["metadata"].get("finalizers", ())
+        if deleting(old) and not finalizers:
+            self.drop(plural, old["metadata"]["name"])
+            return new
+        if deleting(old) and not set(finalizers) <= set(old["metadata"]["finalizers"]):
+            raise ApiError(422, {"message": "no new finalizers can be added if the object is being deleted"})
+        return self.put(plural, new)

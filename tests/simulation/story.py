@@ -3,7 +3,9 @@
 import random
 from dataclasses import MISSING, dataclass, fields, replace
 
-VICTIM = -1
+from tests.simulation.situations import SITUATIONS
+
+VICTIM, NEWEST = -1, -2
 AILMENTS = ("die", "mute", "sicken", "stop_etcd")
 # Moments inside nodemend, with how often each may come before a fault that waits for it strikes.
 CUES = {"admitted": 2, "step_io": 90, "watcher_io": 60, "measured": 4, "confirming": 4, "acting": 2, "acted": 2}
@@ -33,13 +35,13 @@ class Terse:
 @dataclass(frozen=True, repr=False)
 class Fault(Terse):
     kind: str
-    """A method of `faults.Faults`."""
+    """A method of `faults.Faults` or `field_faults.FieldFaults`."""
     at: float = 0
     """Seconds after the start, or after the cue."""
     cue: str = ""
     nth: int = 1
     on: int = 0
-    """Which machine, worker or step. VICTIM is the machine whose repair was last admitted."""
+    """Which machine, worker or step. VICTIM is the machine whose repair was last admitted, NEWEST the youngest."""
     lasts: float = 0
     """0: an ailment is for good, and anything else is brief."""
 
@@ -82,16 +84,128 @@ class Story(Terse):
     max_in_flight: int | str = 1
     max_retry: int = 3
     retry_period: int = 0
+    role: str = "control-plane"
+    """The one role of a control plane's Nodes. Or `master`, or `etcd`: their API servers run on other hosts."""
+    etcd_pods: bool = True
+    """False for k3s and Talos."""
+    external: bool = False
+    """The policy says that etcd is external, which it never is."""
+    slow_pass: float = 0
+    """The owner writes an order back this long after it was withdrawn."""
+    refusal: str = ""
+    """The reason with which the owner refuses every order."""
+    wary: bool = False
+    """A KubeadmControlPlane makes no Machine while another is unhealthy."""
+    blind: bool = False
+    """It reads a dead member on a live host as healthy."""
+    creation_timeout: float = 0
+    """The owner replaces a Machine that has not joined for this long."""
+    ready_rules: bool = True
+    pressure_rule: bool = False
+    notice: float = 0
+    """How long a Node stays as it was after its kubelet has fallen silent."""
+    reaps: float = 0
+    """The cloud controller deletes a Machine's Node that has been Unknown for this long."""
+    boot: float = 1.5
+    provider_delay: float = 0
+    """How long the webhook answers 409."""
+    registers_anew: bool = False
+    """A restart gives a host's Node a new UID."""
+    group: bool = False
+    """Plain Nodes belong to an autoscaling group."""
+    pods: int = 0
+    """On each plain Node."""
+    drain_timeout: int = 2
+    on_drain_timeout: str = ""
+    neighbour: "Story | None" = None
+    """Another cluster, in another namespace, under the same watcher and workers."""
+
+    @property
+    def rancher(self):
+        """Its etcd hosts are the Machines of a MachineSet."""
+        return self.control_plane and self.role == "etcd" and not self.plain
+
+    @property
+    def has_preflight(self):
+        return not (self.plain or self.gardener or (self.control_plane and not self.rancher))
+
+
+class Deal:
+    """A story that a situation is changing."""
+
+    newest = NEWEST
+
+    def __init__(self, rng, story):
+        self._rng, self.story, self.pick = rng, story, rng.choice
+        self.first = story.faults[0].on
+        """The machine that the story begins by breaking."""
+        self.other = self.first + 1
+
+    def chance(self, share):
+        return self._rng.random() < share
+
+    def within(self, seconds):
+        return round(self._rng.uniform(0, seconds), 1)
+
+    def moment(self):
+        """Any, but mostly one in the middle of a repair."""
+        if self.chance(0.35):
+            return {"at": self.within(8)}
+        cue = self.pick(list(CUES))
+        nth = self.pick((1, self._rng.randint(1, CUES[cue])))
+        return {"at": self.pick((0, self.within(3))), "cue": cue, "nth": nth}
+
+    def set(self, **values):
+        self.story = replace(self.story, **values)
+
+    def begin(self, kind, **details):
+        self.set(faults=(replace(self.story.faults[0], kind=kind, **details), *self.story.faults[1:]))
+
+    def add(self, kind, at=0, **details):
+        self.set(faults=(*self.story.faults, Fault(kind, round(at, 1), **{"on": self.first} | details)))
 
 
 def draw(seed):
+    rng = random.Random(f"situations {seed}")
+    story = _situated(rng, seed) if rng.random() < 0.65 else _ordinary(seed)
+    if rng.random() < 0.06:
+        other = rng.getrandbits(40)
+        story = replace(story, neighbour=_situated(rng, other) if rng.random() < 0.5 else _ordinary(other))
+    return story
+
+
+def _situated(rng, seed):
+    """One situation, sometimes two, and in half of them the ordinary story's other faults as well."""
+    chosen = [rng.choice(list(SITUATIONS))]
+    shape = rng.choice(SITUATIONS[chosen[0]])
+    if rng.random() < 0.2:
+        chosen.insert(0, rng.choice([other for other in SITUATIONS if shape in SITUATIONS[other]]))
+    story = _ordinary(seed, shape)
+    deal = Deal(rng, replace(story, faults=story.faults[:1]) if rng.random() < 0.5 else story)
+    for arrange in chosen:
+        arrange(deal)
+    return deal.story if _possible(deal.story) else _situated(rng, seed)
+
+
+def _possible(story):
+    ordered = {"Delete", "Owner"} & set(story.ladder)
+    kubeadm = story.control_plane and not (story.plain or story.rancher)
+    return not (
+        (story.plain and (ordered or story.gardener))
+        or (story.gardener and "Owner" in story.ladder)
+        or ((story.unborn or story.hook) and not kubeadm)
+        or not (story.ready_rules or story.pressure_rule)
+    )
+
+
+def _ordinary(seed, shape=None):
     rng = random.Random(seed)
     pick = rng.choice
 
     def chance(share):
         return rng.random() < share
 
-    plain, control_plane = chance(0.3), chance(0.45)
+    plain, control_plane = shape or (chance(0.3), chance(0.45))
     size = pick((1, 2, 3, 3, 3, 3, 3, 5) if control_plane else (2, 3, 3, 4))
     if plain:
         ladder = pick((("Restart",), ("Replace",), ("Restart", "Replace"), ("Template", "Restart"), ("Template",)))
@@ -151,11 +265,13 @@ def shrink(story, fails):
 
 
 def _simpler(story):
+    if story.neighbour:
+        yield from (replace(story, neighbour=None), story.neighbour)
+        yield from (replace(story, neighbour=simpler) for simpler in _simpler(story.neighbour))
     for index in range(len(story.faults)):
         yield replace(story, faults=story.faults[:index] + story.faults[index + 1 :])
     for candidate in _with_a_default(story):
-        absurd = (candidate.plain and "Delete" in candidate.ladder) or candidate.unborn > candidate.control_plane
-        if candidate.faults and not absurd:
+        if candidate.faults and _possible(candidate):
             yield candidate
     for index, fault in enumerate(story.faults):
         for plainer in _with_a_default(fault):
