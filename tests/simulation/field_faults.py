@@ -148,10 +148,18 @@ class FieldFaults(Faults):
         self.world.pods.guard("webhook")
         self._unless_for_good(fault, self.world.pods.unguard, "webhook")
 
+    def _cordon(self, host, closed):
+        if (node := self.world.node_of(host)) and bool(node["spec"].get("unschedulable")) != closed:
+            self.world.did("cordoned" if closed else "uncordoned", host)
+            self.store.edit("nodes", host.name, manifests.cordon(closed))
+            return True
+        return False
+
     def uncordon(self, fault, host):
-        if (node := self.world.node_of(host)) and node["spec"].get("unschedulable"):
-            self.world.did("uncordoned", host)
-            self.store.edit("nodes", host.name, {"spec": {"unschedulable": None}})
+        """A person lifts our cordon. If it lasts, they put their own in its place for that long."""
+        if self._cordon(host, False) and fault.lasts:
+            self._later(0.5, self._cordon, host, True)
+            self._later(0.5 + fault.lasts, self._cordon, host, False)
 
     def delete_policy(self, fault, host):
         self.policy_wanted = False
@@ -173,7 +181,9 @@ class FieldFaults(Faults):
         self._obstruct(fault, "silent")
 
     def preflight(self, fault, host):
-        self._obstruct(fault, "announced" if self.world.story.has_preflight else "silent")
+        """Only Cluster API's MachineSets have such checks."""
+        story = self.world.story
+        self._obstruct(fault, "silent" if story.gardener or story.kubeadm else "announced")
 
     def scale_up(self, fault, host):
         if self.world.owner:

@@ -78,17 +78,22 @@ def cluster(initialised):
     return {"kind": "Cluster", "metadata": {"name": "prod"}, "status": {"conditions": conditions}}
 
 
+def upgrade(pending):
+    """Under a ClusterClass, a MachineSet makes no Machine until its version has caught up with the Cluster's."""
+    return {"spec": {"topology": {"version": "v1.34.0"} if pending else None}}
+
+
 def _api_version(story):
     return f"{GARDENER}/v1alpha1" if story.gardener else f"{CAPI}/v1beta2"
 
 
 def owner(story):
-    kubeadm = story.control_plane and not story.rancher
+    kubeadm, version = story.kubeadm, {"version": story.version}
     return {
         "apiVersion": "controlplane." * kubeadm + _api_version(story),
         "kind": "KubeadmControlPlane" if kubeadm else "MachineSet",
         "metadata": {"name": "owner"},
-        "spec": {"replicas": story.size, "version": story.version},
+        "spec": {"replicas": story.size} | (version if kubeadm else {"template": {"spec": version}}),
         "status": {"initialized": not story.unborn},
     }
 
@@ -127,6 +132,12 @@ def machine(story, host, owner, annotations):
     return merged(body, {"metadata": {"labels": labels}, "spec": {"clusterName": "prod"}})
 
 
+def cordon(closed):
+    """A person's. The API server notes who has set the field."""
+    owned = [{"manager": "kubectl", "operation": "Update", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]
+    return {"metadata": {"managedFields": owned if closed else None}, "spec": {"unschedulable": closed or None}}
+
+
 def zone(story, number):
     return f"z{number % story.zones}"
 
@@ -140,6 +151,10 @@ def node(story, host):
     if story.group:
         labels["eks.amazonaws.com/nodegroup"] = "workers"
     own = {"addresses": [{"address": f"10.0.0.{host.number}"}], "nodeInfo": {"bootID": str(host.boots)}}
+    if not story.etcd_pods and story.plain and story.role != "master":  # k3s
+        labels["node-role.kubernetes.io/etcd"] = "true"
+    elif not story.etcd_pods:
+        own["nodeInfo"]["osImage"] = "Talos (v1.11.0)"
     body = stranger(story, host.name, host.number, "True")
     return merged(body, {"metadata": {"labels": labels}, "spec": {"providerID": host.provider_id}, "status": own})
 

@@ -10,6 +10,9 @@ from machines.quorum import Member, Survey
 from tests.simulation.manifests import CAPI, GARDENER, TEMPLATE, runs_nodemend
 from tests.simulation.store import merged, parse
 
+FIXED = "server" in Listed._fields
+_RESUMED_S = 3.0 if FIXED else 0.01
+"""A watch that is cut and can go on within this time was never lost."""
 _DISCOVERY = {
     "resources": [{"kind": "Reboot", "name": "reboots"}, {"kind": TEMPLATE["kind"], "name": "reboottemplates"}]
 }
@@ -25,7 +28,7 @@ class Server(Kube):
     def cut(self, hangs):
         self.outages.append(hangs)
         for feed in self.feeds:
-            feed.block(SILENCE_S if hangs else 0.01)
+            feed.block(SILENCE_S if hangs else _RESUMED_S)
 
     def mend(self, hangs):
         self.outages.remove(hangs)
@@ -62,12 +65,12 @@ class Feed:
         server.feeds.append(self)
         if self._blocks:
             self._send(Lost(Unreachable("cannot list")))
-        self.follow(stores)
+        self.follow(server, stores)
 
-    def follow(self, stores):
+    def follow(self, server, stores):
         """Its version means nothing in these stores, so it lists again. That is no outage."""
         self._observe(stores)
-        self._expired = True
+        self._host, self._expired = server.host, True
         self._list(self._spell)
 
     def _observe(self, stores):
@@ -110,7 +113,8 @@ class Feed:
         if spell == self._spell and not self._blocks and self._stores:
             self._lost = self._expired = False
             raws = [raw for store in self._stores for raw in store[self.plural].values()]
-            self._send(Listed([item for raw in raws for item in self._read(raw)], str(self._stores[0].version)))
+            listed = Listed([item for raw in raws for item in self._read(raw)], str(self._stores[0].version))
+            self._send(listed._replace(server=self._host) if FIXED else listed)
 
     def _changed(self, old, new):
         if self._lost or self._expired:
@@ -216,12 +220,12 @@ class Site:
         """To another cluster (`elsewhere`), to its own server with no Nodes left in it (`empty`), or home (None)."""
         self.reached = self.server
         if how:
-            self.reached = copy(self.server)  # it has the same outages
+            self.reached = copy(self.server)  # it has the same outages and feeds
             self.reached.store = self.world.elsewhere
             self.reached.host = "elsewhere" if how == "elsewhere" else self.server.host
         self.world.store.record("astray", {"how": how} if how else {})
         for feed in self.server.feeds:
-            feed.follow([self.reached.store])
+            feed.follow(self.reached, [self.reached.store])
 
 
 class Network:
@@ -236,7 +240,7 @@ class Network:
         """None if no cluster has that kind."""
         if cluster:
             site = self.sites[cluster.namespace]
-            return Feed(self.clock, site.server, [site.reached.store], source, deliver)
+            return Feed(self.clock, site.reached, [site.reached.store], source, deliver)
         group, worlds = source.kind.group, [site.world for site in self.sites.values()]
         stores = [world.store for world in worlds if not group.endswith(CAPI if world.story.gardener else GARDENER)]
         if source.kind.plural == "configmaps":

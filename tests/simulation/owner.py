@@ -16,12 +16,12 @@ def _ordered(raw):
 class Owner:
     def __init__(self, world):
         self._world, self._clock, self._store, self._story = world, world.clock, world.store, world.story
-        self._kubeadm = self._story.control_plane and not self._story.rancher
+        self._kubeadm = self._story.kubeadm
         self.plural = "kubeadmcontrolplanes" if self._kubeadm else "machinesets"
         self._raw = self._store.create(self.plural, manifests.owner(self._story), world.namespace)
         self.obstacles = []
-        """What keeps it from making Machines: each is `silent`, or `announced` in its status."""
-        self._vacancies, self._written_back = [], []
+        """What keeps it from making Machines: each is `silent`, or `announced` by the versions and in its status."""
+        self._vacancies, self._written_back, self._announced = [], [], False
         self._resized = False
         """It has scaled or rolled, so nobody can say for sure which Machine replaces which."""
         self._store.observers["machines"].append(self._machine_changed)
@@ -206,6 +206,9 @@ class Owner:
     def _report(self, rolling):
         world, barren = self._world, min(self.obstacles, default="")
         self._store.record("owner", {"size": world.size, "barren": barren, "rolling": rolling})
-        status = manifests.owner_status(self._story, world.hosts.values(), world.size, barren == "announced")
+        if self._announced != (barren == "announced"):
+            self._announced = not self._announced
+            self._store.edit("clusters", "prod", manifests.upgrade(self._announced))
+        status = manifests.owner_status(self._story, world.hosts.values(), world.size, self._announced)
         if not status.items() <= self._store[self.plural]["owner"]["status"].items():
             self._store.edit(self.plural, "owner", {"status": status})

@@ -1,6 +1,5 @@
 """nodemend's processes: the real watcher and the real tasks, with the Lease, the queue and Redis played."""
 
-import inspect
 import traceback
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,7 @@ from clusters.feed import Listed
 from machines.remediation import StepName
 from tests.simulation.clock import EPOCH, Process
 from tests.simulation.manifests import NAMESPACE, NEIGHBOURHOOD
-from tests.simulation.network import Connections
+from tests.simulation.network import FIXED, Connections
 from workflows import steps, store
 from workflows.probes import Probes
 from workflows.reading import Context
@@ -31,9 +30,6 @@ SETTINGS = Settings.model_validate(
         "templateKinds": ["RebootTemplate.fence.example"],
     }
 )
-
-
-_TAKES_AGE = "queued_s" in inspect.signature(steps.run).parameters
 
 
 class Unserved:
@@ -133,7 +129,12 @@ class Worker(Process):
         super().__init__(f"worker {number}")
         clock = service.clock
         self.context = Context(
-            service.connections, SETTINGS, NAMESPACE, lambda: EPOCH + self.skew + clock.now, lambda: clock.now
+            service.connections,
+            SETTINGS,
+            NAMESPACE,
+            lambda: EPOCH + self.skew + clock.now,
+            lambda: clock.now,
+            *[clock.sleep] * FIXED,
         )
         self.probes = Probes(self.context)
 
@@ -195,7 +196,7 @@ class Service:
 
     def _step(self, worker, name, namespace, repair):
         with suppress(steps.Refused, ClusterError):
-            said = steps.run(worker.context, name, namespace, repair, *[self.clock.thread.queued] * _TAKES_AGE)
+            said = steps.run(worker.context, name, namespace, repair, *[self.clock.thread.queued] * FIXED)
             self.clock.say(f"  {worker.name}: {name}: {said}")
 
     def _probe(self, probes, task, namespace, policy, cluster, sent):

@@ -146,6 +146,7 @@ def flapping_link(deal):
 def slow_owner(deal):
     _kubeadm(deal, (3,))
     deal.set(ladder=("Owner",), gardener=False, owner_delay=4, slow_pass=deal.pick((2, 8, 20)))
+    deal.set(hook=deal.story.kubeadm)
     deal.begin("sicken")
     hold = deal.pick(("pause_policy", "hold_all", "skip", "cancel", "heal", "stop_etcd"))
     deal.add(hold, deal.within(2), cue="acted", on=deal.other if hold == "stop_etcd" else deal.first, lasts=30)
@@ -270,4 +271,5 @@ def creation_timeout(deal):
 def fenced_node(deal):
     deal.set(provider="fences", ladder=_webhook(deal), boot=deal.pick((1.5, 5)))
     kind = deal.pick(("delete_policy", "delete_policy", "uncordon", "lose_journal", "lose_journal"))
-    deal.add(kind, 0 if kind == "lose_journal" else deal.within(2), cue=deal.pick(("acted", "acted", "confirming")))
+    at, cue = 0 if kind == "lose_journal" else deal.within(2), deal.pick(("acted", "acted", "confirming"))
+    deal.add(kind, at, cue=cue, lasts=deal.pick((0, 9)))

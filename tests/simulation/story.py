@@ -126,8 +126,9 @@ class Story(Terse):
         return self.control_plane and self.role == "etcd" and not self.plain
 
     @property
-    def has_preflight(self):
-        return not (self.plain or self.gardener or (self.control_plane and not self.rancher))
+    def kubeadm(self):
+        """Its Machines belong to a KubeadmControlPlane."""
+        return self.control_plane and not (self.plain or self.rancher)
 
 
 class Deal:
@@ -167,21 +168,21 @@ class Deal:
 
 def draw(seed):
     rng = random.Random(f"situations {seed}")
-    story = _situated(rng, seed) if rng.random() < 0.65 else _ordinary(seed)
-    if rng.random() < 0.06:
+    story = _situated(rng, seed) if rng.random() < 0.6 else _ordinary(seed)
+    if rng.random() < 0.04:
         other = rng.getrandbits(40)
         story = replace(story, neighbour=_situated(rng, other) if rng.random() < 0.5 else _ordinary(other))
     return story
 
 
 def _situated(rng, seed):
-    """One situation, sometimes two, and in half of them the ordinary story's other faults as well."""
+    """One situation, sometimes two, and often the ordinary story's other faults as well."""
     chosen = [rng.choice(list(SITUATIONS))]
     shape = rng.choice(SITUATIONS[chosen[0]])
     if rng.random() < 0.2:
         chosen.insert(0, rng.choice([other for other in SITUATIONS if shape in SITUATIONS[other]]))
     story = _ordinary(seed, shape)
-    deal = Deal(rng, replace(story, faults=story.faults[:1]) if rng.random() < 0.5 else story)
+    deal = Deal(rng, replace(story, faults=story.faults[:1]) if rng.random() < 0.6 else story)
     for arrange in chosen:
         arrange(deal)
     return deal.story if _possible(deal.story) else _situated(rng, seed)
@@ -189,11 +190,10 @@ def _situated(rng, seed):
 
 def _possible(story):
     ordered = {"Delete", "Owner"} & set(story.ladder)
-    kubeadm = story.control_plane and not (story.plain or story.rancher)
     return not (
         (story.plain and (ordered or story.gardener))
         or (story.gardener and "Owner" in story.ladder)
-        or ((story.unborn or story.hook) and not kubeadm)
+        or ((story.unborn or story.hook) and not story.kubeadm)
         or not (story.ready_rules or story.pressure_rule)
     )
 

@@ -3,7 +3,9 @@
 import itertools
 from typing import NamedTuple
 
+from machines.values import stamp
 from tests.simulation import manifests
+from tests.simulation.clock import EPOCH
 from tests.simulation.hosts import Host
 from tests.simulation.manifests import NAMESPACE, OWNER_HOOK, RANCHER_HOOK
 from tests.simulation.owner import Owner
@@ -13,7 +15,7 @@ from tests.simulation.store import Store, condition, deleting, merged, notes, wi
 
 __all__ = ["Host", "World", "deleting", "majority", "notes"]
 
-JOIN_S, INIT_S = 1.0, 2.5
+JOIN_S, INIT_S, HEARTBEAT_S = 1.0, 2.5, 30.0
 _PACE_S = 0.3
 
 
@@ -65,6 +67,7 @@ class World:
             if mode:
                 self.add_policy(name, mode)
         self.reconcile()
+        clock.after(HEARTBEAT_S, self._heartbeats)
         store.observers["machines"].append(lambda old, new: clock.thread and self.nudge())
         store.observers["nodes"].append(
             lambda old, new: (not new or (old and old["spec"] != new["spec"])) and self.nudge()
@@ -225,8 +228,8 @@ class World:
             self._report(host, node)
         elif host.joined:
             if host.returns and host.ready != "Unknown" and host.name not in self.store["nodes"]:
-                self._register(host)
                 self.did("registered anew", host)
+                self._register(host)
                 self._report(host, self.node_of(host))
         elif host.dud or host.ailments or "deletion" in host.since:
             host.shut_out = False
@@ -247,10 +250,21 @@ class World:
         elif joins_etcd:
             self.members[host] = False
 
+    def _readiness(self, host):
+        """A kubelet that talks to its own host's API server falls silent once that has lost its etcd member."""
+        cut_off = self.story.control_plane and host not in self.members and not self.story.outlives_member
+        return "Unknown" if cut_off and host.ready == "True" else host.ready
+
+    def _heartbeats(self):
+        """Each kubelet posts its status now and then, even if nothing has changed."""
+        self.clock.after(HEARTBEAT_S, self._heartbeats)
+        beat = {"type": "Ready", "lastHeartbeatTime": stamp(EPOCH + self.clock.now)}
+        for host in self.hosts.values():
+            if self.quorate and self._readiness(host) != "Unknown" and (node := self.node_of(host)):
+                self.store.put("nodes", with_conditions(node, [beat]))
+
     def _report(self, host, node):
-        story, ready = self.story, host.ready
-        if ready == "True" and story.control_plane and host not in self.members and not story.outlives_member:
-            ready = "Unknown"  # its own API server has gone with its member
+        story, ready = self.story, self._readiness(host)
         silent = ready == "Unknown"
         if not silent:
             host.since.pop("silence", None)
