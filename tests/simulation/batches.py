@@ -15,14 +15,15 @@ def collect_by_hand():
 
 
 def batch(seeds):
-    """How many histories had each thing in them, the seeds that broke each rule, and the CPU time."""
-    began, covered, broken = time.process_time(), Counter(), {}
+    """How many histories had each thing in them and how often, the seeds that broke each rule, and the CPU time."""
+    began, covered, uses, broken = time.process_time(), Counter(), Counter(), {}
     for seed in seeds:
         history = play(draw(seed))
         covered.update(history.seen.keys())
+        uses.update(history.seen)
         if history.broken:
             broken.setdefault(history.rule, []).append(seed)
         del history
         gc.collect(0)
     gc.collect()
-    return covered, broken, time.process_time() - began
+    return covered, uses, broken, time.process_time() - began

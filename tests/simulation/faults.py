@@ -6,6 +6,7 @@ from clusters.feed import SILENCE_S
 from machines.remediation import StepName
 from tests.simulation.manifests import CAPI, NAMESPACE
 from tests.simulation.oracle import phase
+from tests.simulation.oracle.sight import SHORT_CUT_S
 from tests.simulation.service import Worker
 from tests.simulation.story import NEWEST, VICTIM
 from workflows.leadership import DURATION_S, TRUSTED_S
@@ -43,6 +44,8 @@ class Faults:
     def _strike(self, fault):
         self.last = self.clock.now
         self.oracle.seen[f"fault: {fault.kind}"] += 1
+        for oracle in self._oracles:
+            oracle.sight.struck(fault)
         host = self._host(fault)
         self.clock.say(f"FAULT {fault}" + (f", which would be {host.name}" if host and fault.on else ""))
         with self.clock.as_world() as thread:
@@ -138,7 +141,7 @@ class Faults:
         self._undo(fault, server.mend, hangs)
         if self.world.initialised or server is self.network.management:  # else there is nothing to cut off yet
             for oracle in self._behind(server):
-                oracle.outages.append((now + (SILENCE_S if hangs else 0), now + lasts))
+                oracle.outages.append((now + (SILENCE_S if hangs else SHORT_CUT_S), now + lasts))
         self._befog(self._behind(server), lasts)
         if server is self.network.management and (leader := self.service.leader):
             self._lapse(leader, lasts)
@@ -203,8 +206,6 @@ class Faults:
         worker.skew += step
         self.service.skew += step  # the next watcher starts from it
         self.clock.steps += [(self.clock.now, worker, step), (self.clock.now, None, step)]
-        for oracle in self._oracles:
-            oracle.skew += abs(step)
 
     def kill_watcher(self, fault, host):
         if leader := self.service.leader:

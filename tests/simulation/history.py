@@ -15,14 +15,12 @@ from tests.simulation.field_faults import FieldFaults
 from tests.simulation.manifests import NAMESPACE, NEIGHBOURHOOD, STARTUP_S
 from tests.simulation.network import Network
 from tests.simulation.oracle import Oracle
-from tests.simulation.rest import unrest
+from tests.simulation.oracle.rest import patience, unrest
 from tests.simulation.service import Service
 from tests.simulation.store import Store
 from tests.simulation.story import Story, shrink
 from tests.simulation.world import World
 
-PATIENCE_S = 150.0
-"""How long after the last fault everything must be at rest."""
 _MOST_EVENTS = 100_000
 _READERS = ((objects, "remediation"), (objects, "policy"), (objects, "node"), (capi, "read_machine"))
 
@@ -69,12 +67,11 @@ def _quiet():
 def _at_rest(faults, last):
     """Whether one cluster is as it should end. `last` is when a fault last struck or ended, in any cluster."""
     clock, world, oracle, story = faults.clock, faults.world, faults.oracle, faults.world.story
-    # A worker whose clock is ahead makes each retry wait that much longer.
-    deadline = last + PATIENCE_S + (story.max_retry * oracle.skew if story.retry_period else 0)
+    deadline = last + patience(oracle)
     if world.quorate and any(thread.namespace == world.namespace for thread in clock.threads):
         oracle.require(clock.now <= deadline + 30, "never idle", "workers are at it all the time")
         return False
-    if problem := unrest(oracle):
+    if problem := unrest(oracle, clock.now - last):
         oracle.require(clock.now < deadline, *problem)
         return False
     # A machine that is rightly left alone must stay so for long enough to show it.
@@ -128,7 +125,7 @@ def play(story):
                 first.require(False, "busy loop")
         except Exception:
             first.require(False, "crash", traceback.format_exc())
-        log, seen = list(clock.log), sum((oracle.seen for oracle in oracles), Counter())
+        log, seen = list(clock.log), sum((oracle.seen + oracle.excused for oracle in oracles), Counter())
         broken = first.broken or final.broken
         clock.close()
     return History(story, broken, seen, log, store)

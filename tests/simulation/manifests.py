@@ -10,7 +10,7 @@ OUR_HOOK = f"pre-terminate.delete.hook.machine.{CAPI}/nodemend"
 RANCHER_HOOK = f"pre-terminate.delete.hook.machine.{CAPI}/rke-bootstrap-cleanup"
 MARK = f"controlplane.{CAPI}/remediation-in-progress"
 TEMPLATE = {"apiVersion": "fence.example/v1", "kind": "RebootTemplate", "name": "reboot"}
-STARTUP_S, RUNG_S = 6, 8
+STARTUP_S, RUNG_S, RECOVERY_S = 6, 8, 2
 _BLOCKED = ' is blocked because:\n* the control plane is upgrading ("ControlPlaneIsStable" preflight check failed)'
 
 
@@ -45,7 +45,11 @@ def policy(story, name, mode, namespace):
     listed = [{"type": kind, "status": status, "timeout": f"{story.timeout}s"} for kind, status in rules(story)]
     spec = {
         "selector": {},
-        "checks": {"nodeStartupTimeout": f"{STARTUP_S}s", "unhealthyNodeConditions": listed, "recoveryPeriod": "2s"},
+        "checks": {
+            "nodeStartupTimeout": f"{STARTUP_S}s",
+            "unhealthyNodeConditions": listed,
+            "recoveryPeriod": f"{RECOVERY_S}s",
+        },
         "freeze": {"unfrozenGracePeriod": f"{story.grace}s", "unreachableNodes": story.unreachable},
         "remediation": {
             "mode": mode,

@@ -1,0 +1,56 @@
+"""Everything that the oracle lets pass although a rule, read strictly, forbids it. A long run counts the uses of each.
+
+An allowance needs a reason in physics or in the design, and covers one repair, one machine or one process.
+"""
+
+ALLOWANCES = {
+    # Nobody can check and act in one instant.
+    "worker's checks": "the gate closed after this worker's task began, at most 7 s before its request",
+    "watcher's view": "the change was still on its way to the watcher: 0.3 s, or up to 10 s while a watch is held up",
+    "queued step": "a freeze or limit set in after this step was queued, and a queued step is good for 10 s",
+    "sent by hand": "a task that a person sends has no time limit, and only the watcher judges freezes and limits",
+    "overtaken request": "a request of this repair was over 5 s on its way, so its step may have passed to another",
+    "withdrawal hindered": "a fault kept nodemend from taking back this order before the owner acted on it",
+    "drain hindered": "a fault kept this drain from reaching the API server before its deadline",
+    # Nobody knows what they did not see.
+    "unseen recovery": "no watcher saw enough of this machine's recovery to reset its timer",
+    "unseen freeze": "no watcher saw this part of the freeze, or lived to put it on record",
+    "unmeasured voter": "no measurement by this watcher showed the voter down while this machine tried to join",
+    "record deleted": "a person deleted the Remediation that carried this count",
+    # Clocks.
+    "watcher's clock": "this watcher's clock is ahead of the one that began this timer, and by no less",
+    "worker's clock": "the clocks of the processes that worked on this repair differ",
+    "whole seconds": "this Machine's creation time is rounded down to a second",
+    # The design's own exceptions.
+    "dead member first": "the repair of a machine whose member is dead waits for no turn and no replacement",
+    "stuck deletion": "a deletion that waits for this nodeless machine counts toward none of its gates",
+    "same request": "this call only asks for the answer to one that the provider has already, under the same key",
+    "provider never answered": "this rung's timeout ran out before its provider had finished answering",
+}
+
+EXCUSES = {
+    # Why a bad machine may stay as it is.
+    "mode": "no policy that selects it repairs",
+    "frozen": "it is in the scope of a freeze",
+    "too many": "maxUnhealthy is exceeded",
+    "no owner": "nobody would replace it",
+    "owner cannot replace": "its owner's preflight checks fail, or it is still short of a machine that we deleted",
+    "cancelled": "a person cancelled its repair",
+    "namesake": "another host has its Node's name, and this watcher did not see its own Node go",
+    "no action left": "the last rung was tried on it",
+    "retries": "its own chain has used up maxRetry",
+    "retries in doubt": "its own chain has, if requests that may have been sent count too",
+    "retries of an unclear chain": "the chain has of one of the machines that it may be the replacement of",
+    "cannot join": "a voter is down, so etcd admits nobody",
+    "quorum": "etcd cannot spare it, or cannot be measured",
+    "busy": "the control plane is in the middle of another change",
+    "no free slot": "repairs that rightly stay open fill maxInFlight",
+    # Why a repair may stay open.
+    "rung stands still": "its machine is frozen, so its timeout does not run",
+    "drain waits": "a pod may not be evicted, and the policy sets no deadline that applies",
+    "deletion waits": "the owner's hook sticks, or ours stays on for want of quorum",
+    "removal in doubt": "no member can be reached to ask whether the removal happened",
+    "request waits": "a gate that holds repairs by hand too is closed",
+    "quorum lost": "the workload API server is down for good, so only the management cluster is checked",
+    "slow clock": "a clock step made this history's timers run past the usual patience",
+}

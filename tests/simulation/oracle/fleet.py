@@ -1,0 +1,140 @@
+"""The cluster's machines through time, each with the Node that runs on its host, and the freezes they call for."""
+
+from bisect import bisect_left
+from operator import itemgetter
+from typing import NamedTuple
+
+from tests.simulation.oracle.sight import spans
+from tests.simulation.store import condition
+from tests.simulation.world import deleting
+
+MISSING = "Missing"
+WHOLE_CLUSTER = ""
+
+
+class Shown(NamedTuple):
+    """One machine, as the API servers show it."""
+
+    ready: str
+    """Its Node's status; MISSING if that has gone, and empty if it never had one."""
+    unready: bool
+    """That status is bad, and the policy has a rule for it."""
+    pressure: bool
+    """Its disk is full, and the policy has a rule for that."""
+    report: tuple
+    """Its boot ID and its latest heartbeat."""
+    deleting: bool
+
+    @property
+    def well(self):
+        return self.ready == "True" and not self.pressure
+
+    @property
+    def bad(self):
+        return self.unready or self.pressure or self.ready == MISSING
+
+    @property
+    def dark(self):
+        return self.ready in ("Unknown", MISSING)
+
+
+class State(NamedTuple):
+    machines: dict
+    """Shown, by Host."""
+    frozen: dict
+    """The scopes that are frozen however one counts, each with the latest stretch in which two or more were dark."""
+    maybe_frozen: frozenset
+    """Also those that are frozen only if machines that are joining or deleting are left out of the total."""
+
+
+def limit(amount, total):
+    return amount if isinstance(amount, int) else max(1, total * int(amount[:-1]) // 100)
+
+
+class Fleet:
+    """It catches up with the store when it is asked, since most changes are followed by no question."""
+
+    def __init__(self, store, world):
+        self._store, self._world = store, world
+        self._past = [(-1.0, State({}, {}, frozenset()))]
+        self._read = {"nodes": 1, "machines": 1}
+        self._joined = set()
+        self.timeline()  # a fault may strike at the very start
+
+    @property
+    def now(self):
+        return self.timeline()[-1][1]
+
+    def timeline(self):
+        timelines = {plural: self._store.timeline(plural) for plural in self._read}
+        times = sorted({at for plural, read in self._read.items() for at, _ in timelines[plural][read:]})
+        for at in times:
+            for plural, timeline in timelines.items():
+                while self._read[plural] < len(timeline) and timeline[self._read[plural]][0] <= at:
+                    self._read[plural] += 1
+            self._step(at, *(timelines[plural][read - 1][1] for plural, read in self._read.items()))
+        return self._past
+
+    def during(self, start, end):
+        past = self.timeline()
+        first = max(0, bisect_left(past, start, key=itemgetter(0)) - 1)
+        return [state for at, state in past[first:] if at <= end]
+
+    def spans(self, host, test):
+        """When the machine existed and passed the test."""
+        return spans(self.timeline(), lambda state: host in state.machines and test(state.machines[host]))
+
+    def scopes(self, host, state):
+        """A machine keeps its zone when its Node goes, and has none before it comes."""
+        shown = state.machines.get(host)
+        return (WHOLE_CLUSTER, self._world.zone(host)) if shown and shown.ready else (WHOLE_CLUSTER,)
+
+    def maybe_frozen(self, host):
+        return bool(self.now.maybe_frozen & {WHOLE_CLUSTER, self._world.zone(host)})
+
+    def _step(self, at, nodes, machines):
+        world, before = self._world, self._past[-1][1]
+        if world.story.plain:
+            shown = {host: self._shown(host, raw, False) for raw in nodes.values() if (host := world.host_of(raw))}
+        else:
+            hosts = ((world.host(raw["metadata"]["uid"]), raw) for raw in machines.values())
+            shown = {host: self._shown(host, world.node_of(host, nodes), deleting(raw)) for host, raw in hosts}
+        if shown != before.machines:
+            self._past.append((at, State(shown, *self._freezes(at, before, shown))))
+
+    def _shown(self, host, node, going):
+        if not node:
+            return Shown(MISSING if host in self._joined else "", False, False, (), going)
+        self._joined.add(host)
+        story, ready = self._world.story, condition(node, "Ready")
+        pressure = story.pressure_rule and condition(node, "DiskPressure")["status"] == "True"
+        report = node["status"]["nodeInfo"]["bootID"], ready.get("lastHeartbeatTime")
+        return Shown(ready["status"], story.ready_rules and ready["status"] != "True", pressure, report, going)
+
+    def _freezes(self, at, before, machines):
+        """A freeze ends when enough Nodes report again or no dark machine is left, and not through removals."""
+        world, frozen, maybe = self._world, {}, set()
+        if world.story.unreachable == "Never" or not any(shown.dark for shown in machines.values()):
+            return frozen, frozenset()
+        threshold = int(world.story.unreachable[:-1])
+        for scope in {WHOLE_CLUSTER, *map(world.zone, machines)}:
+            group = {host: shown for host, shown in machines.items() if scope in (WHOLE_CLUSTER, world.zone(host))}
+            reported = any(_reports(before.machines.get(host), shown) for host, shown in group.items())
+            dark = sum(shown.dark for shown in group.values())
+            staying = sum(shown.dark and not shown.deleting for shown in group.values())
+            serving = sum(bool(shown.ready) and not (shown.dark or shown.deleting) for shown in group.values())
+
+            if staying and staying * 100 >= (len(group) - dark + staying) * threshold:
+                began, ended = before.frozen.get(scope, (at, None))
+                if staying >= 2:
+                    frozen[scope] = (began if ended is None else at, None)
+                elif scope in before.frozen and not reported:
+                    frozen[scope] = (began, at if ended is None else ended)
+            tripped = staying >= 2 and staying * 100 >= (staying + serving) * threshold
+            if tripped or (staying and scope in before.maybe_frozen and not reported):
+                maybe.add(scope)
+        return frozen, frozenset(maybe)
+
+
+def _reports(before, after):
+    return bool(after.ready) and not after.dark and (not before or not before.ready or before.dark)

@@ -1,0 +1,102 @@
+"""Drains, fences, and the evidence that it takes to call a machine healed."""
+
+from tests.simulation.manifests import RUNG_S
+from tests.simulation.oracle.repairs import deeds, evictions
+from tests.simulation.oracle.sight import Window
+
+
+def pods_that_stayed(oracle, host, since):
+    """The names of the pods that have been on the machine's Node from then to now."""
+    first, last = oracle.store.during("pods", since, since)[-1], oracle.store["pods"]
+    there = (name for name, pod in last.items() if pod["spec"]["nodeName"] == host.name and name in first)
+    stayed = (name for name in there if first[name]["metadata"]["uid"] == last[name]["metadata"]["uid"])
+    return [name for name in stayed if "deletionTimestamp" not in last[name]["metadata"]]
+
+
+def never_asked(oracle, repair, since):
+    asked = {eviction.pod for eviction in evictions(oracle, repair)}
+    return [pod for pod in pods_that_stayed(oracle, repair.host, since) if pod not in asked]
+
+
+def must_wait(oracle, host, window, *, refused):
+    """Why the drain may not end at its deadline with pods left."""
+    story = oracle.story
+    if not story.drain_timeout or story.on_drain_timeout == "Hold":
+        return "the policy sets no deadline that ends it"
+    ready = all(host in s.machines and s.machines[host].ready == "True" for s in oracle.during("fleet", window))
+    return "its Node is Ready and a budget refuses" if ready and refused and not story.on_drain_timeout else ""
+
+
+def check_drained(oracle, act):
+    """A webhook is about to cut a plain Node's power."""
+    repair, host = act.repair, act.host
+    began = repair.drains[0].began if repair.drains else act.window.start
+    if not (left := pods_that_stayed(oracle, host, began)):
+        return
+    oracle.require(repair.drains, "power cut", f"{host.name} was not drained")
+    if not repair.drains:
+        return
+    last = repair.drains[-1]
+    window = Window(last.began, last.sent, "")
+    refused = any(all(guards.get(pod) == "budget" for guards in oracle.during("guards", window)) for pod in left)
+    why = must_wait(oracle, host, window, refused=refused)
+    oracle.require(not why, "power cut", f"{left[0]} is still on {host.name}, and {why}")
+    short_by = began + oracle.story.drain_timeout - last.sent
+    waited = short_by <= 0 or oracle.allow("worker's clock", short_by <= repair.spread)
+    oracle.require(waited, "power cut", f"the drain of {host.name} had {short_by:.1f}s left")
+    if unasked := never_asked(oracle, repair, began):
+        hindered = oracle.allow("drain hindered", oracle.sight.hindered(began, last.sent))
+        oracle.require(hindered, "pod never asked", unasked[0])
+
+
+def check_fence(oracle, host):
+    oracle.seen["fence"] += 1
+    oracle.require(host.powered_off, "fence", f"no provider said that {host.name} is powered off")
+
+
+def _has_reported(oracle, act, window):
+    """Somewhere in the window its Node is well, and has booted or changed its status since the act."""
+    host = act.host
+    since = oracle.sight.of_watcher(act.window.start).start
+    past = [(at, state.machines.get(host)) for at, state in oracle.fleet.timeline() if at <= window.end]
+    before = next((shown for at, shown in reversed(past) if at <= since), None)
+    changed = next((at for at, shown in past if at > since and shown != before), None)
+    if changed is None:
+        return False
+    window = window._replace(start=max(window.start, changed + 1e-9))
+    return oracle.ever("fleet", window, lambda state: host in state.machines and state.machines[host].well)
+
+
+def _has_answered(oracle, act):
+    if not act.key or oracle.world.calls[act.key].answered:
+        return True
+    return oracle.allow("provider never answered", oracle.clock.now + act.repair.spread >= act.window.start + RUNG_S)
+
+
+def _last_request(repair):
+    """If that went to a provider."""
+    asked = repair.acts and repair.acts[-1].kind in ("Restart", "Replace", "create_remediator")
+    return repair.last_request if asked else None
+
+
+def check_healed(oracle, repair, thread):
+    if request := _last_request(repair):
+        oracle.seen["healed"] += 1
+        reported = _has_reported(oracle, request, oracle.sight.of_writer(thread))
+        oracle.require(reported, "healed without evidence", f"{repair.host.name} has not reported that it is well")
+        oracle.require(_has_answered(oracle, request), "healed without evidence", "its provider is still at work")
+
+
+def check_uncordoned(oracle, host):
+    by_people = deeds(oracle, host, "cordoned", "uncordoned")
+    oracle.require(not by_people or by_people[-1].what != "cordoned", "foreign cordon", host.name)
+
+
+def check_unfenced(oracle, host, thread):
+    """Our taint or cordon comes off. The watcher may have decided on that at any time since the request."""
+    repair = oracle.repair_of(thread)
+    taken_over = any(h.provider_id == host.provider_id and h.number > host.number for h in oracle.world.everyone)
+    if repair and (request := _last_request(repair)) and not taken_over:
+        reported = _has_reported(oracle, request, Window(request.window.start, oracle.clock.now, "queued step"))
+        evidence = (reported and _has_answered(oracle, request)) or oracle.allow("overtaken request", repair.overtaken)
+        oracle.require(evidence, "unfenced without evidence", host.name)
