@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from clusters import kubeconfig, webhook
-from clusters.errors import ClusterError, MissingKey
+from clusters.errors import ClusterError, MissingKey, MissingSecret
 from clusters.kube import SECRETS, Kind, Kube, Resource
 from machines.policy import ClusterRef, EtcdAccess, SecretKey
 
@@ -66,7 +66,7 @@ class Connections:
 
     def secret(self, namespace: str, name: str, *keys: str) -> list[bytes]:
         if not (raw := self.management.find(SECRETS.path(namespace, name))):
-            raise ClusterError(f"Secret {namespace}/{name} does not exist; create it with {', '.join(keys)}")
+            raise MissingSecret(f"Secret {namespace}/{name} does not exist; create it with {', '.join(keys)}")
         data = raw.get("data") or {}
         if missing := [key for key in keys if not data.get(key)]:
             raise MissingKey(f"Secret {namespace}/{name} has no {missing[0]}; add that key")

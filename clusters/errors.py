@@ -11,6 +11,14 @@ class Unreachable(ClusterError):
     """No answer came, so the request may or may not have had its effect."""
 
 
+class Busy(Unreachable):
+    """The provider has the request, and is still at work."""
+
+
+class MissingSecret(ClusterError):
+    """The API server says that there is no such Secret."""
+
+
 class MissingKey(ClusterError):
     """The Secret exists, without a key that is needed."""
 

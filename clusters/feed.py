@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import structlog
 
-from clusters.errors import ApiError, ClusterError
+from clusters.errors import ApiError, ClusterError, Unreachable
 from clusters.kube import Kube, Resource, within
 from clusters.target import Source
+from machines.freeze import BLIP_S
 from machines.snapshots import Snapshot
 from machines.values import Json
 
@@ -31,6 +32,7 @@ class Listed(NamedTuple):
     items: list[Snapshot]
     version: str
     served: bool = True
+    server: str = ""
 
 
 class Changed(NamedTuple):
@@ -59,6 +61,10 @@ class Feed:
         self._source, self._namespace, self._connect, self._listener = source, namespace, connect, deliver
         self._closed, self._nudged = False, threading.Event()
         self._served_at = -VANISH_S
+        self._version = ""
+        self._selected = {"labelSelector": source.selector} if source.selector else {}
+        self._cut_at: float | None = None
+        """When the connection failed, until the next watch has opened."""
         threading.Thread(target=self._run, name=f"feed-{source.kind.plural}", daemon=True).start()
 
     def close(self) -> None:
@@ -106,27 +112,33 @@ class Feed:
                 raise ClusterError(f"{kube.host} does not serve {kind.plural}")
             self._deliver(Listed([], "0", served=False))
             return ABSENT_POLL_S
-        version, discovered = self._list(kube, resource), time.monotonic()
-        heard, lost = discovered, False
+        self._list(kube, resource)
+        heard = discovered = time.monotonic()
+        lost = False
         while not self._closed:
             self._served_at = began = time.monotonic()
-            if began - discovered > REDISCOVER_S:
-                discovered = began
-                if kind.group and kube.resolve(kind) != resource:
-                    break
-            current = self._connect(False)
-            if current.host != kube.host:  # versions mean nothing on another server
-                break
             try:
-                version, heard = self._watch(current, resource, version), time.monotonic()
+                if began - discovered > REDISCOVER_S:
+                    discovered = began
+                    if kind.group and kube.resolve(kind) != resource:
+                        break
+                host, kube = kube.host, self._connect(False)
+                if kube.host != host:  # versions mean nothing on another server
+                    break
+                self._watch(kube, resource)
+                heard = time.monotonic()
                 if lost:
                     self._deliver(Resumed())
                 lost = False
+            except Unreachable:
+                if not self._brief_cut(began):
+                    raise
             except ApiError as error:
                 patience = heard + SILENCE_S - time.monotonic()
                 if error.code == 410:  # routine after a server's restart, and no outage if a list is quick
                     with within(patience):
-                        heard, version = time.monotonic(), self._list(current, resource)
+                        heard = time.monotonic()
+                        self._list(kube, resource)
                 elif error.code == 429:  # a list would only add to the server's load
                     if lost := lost or (error.retry_after or 1) > patience:
                         self._deliver(Lost(error))
@@ -138,25 +150,32 @@ class Feed:
             time.sleep(max(0.0, began + 0.2 - time.monotonic()))
         return 0.0
 
-    def _list(self, kube: Kube, resource: Resource) -> str:
-        items: list[Snapshot] = []
-        for page in kube.pages(resource.path(self._namespace)):
-            items += self._read(page.pop("items") or ())
-        version = str(page["metadata"]["resourceVersion"])
-        self._deliver(Listed(items, version))
-        return version
+    def _brief_cut(self, began: float) -> bool:
+        """Whether the watch may go on where it failed. One that failed by silence has been stale for too long."""
+        now = time.monotonic()
+        self._cut_at = self._cut_at or now
+        return now - began < SILENCE_S and now - self._cut_at < BLIP_S
 
-    def _watch(self, kube: Kube, resource: Resource, version: str) -> str:
-        query = {"resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
-        for event in kube.watch(resource.path(self._namespace), query, SILENCE_S):
+    def _list(self, kube: Kube, resource: Resource) -> None:
+        items: list[Snapshot] = []
+        for page in kube.pages(resource.path(self._namespace), self._selected):
+            items += self._read(page.pop("items") or ())
+        self._version, self._cut_at = str(page["metadata"]["resourceVersion"]), None
+        self._deliver(Listed(items, self._version, server=kube.host))
+
+    def _watch(self, kube: Kube, resource: Resource) -> None:
+        def opened() -> None:
+            self._cut_at = None
+
+        query = {"resourceVersion": self._version, "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
+        for event in kube.watch(resource.path(self._namespace), query | self._selected, SILENCE_S, opened):
             raw = event["object"]
             if event["type"] == "ERROR":  # 410 Gone comes this way, inside a 200
                 raise ApiError(raw.get("code", 500), raw)
-            version = raw["metadata"]["resourceVersion"]
+            self._version = raw["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
                 for item in self._read([raw]):
                     self._deliver(Changed(item, event["type"] == "DELETED"))
-        return version
 
     def _read(self, raws: Iterable[Json]) -> Iterator[Snapshot]:
         for raw in raws:

@@ -66,6 +66,7 @@ def read_owner(raw: Json) -> Owner:
         **objects.identity(raw),
         kind=raw["kind"],
         pause=first_cause(f"{raw['kind']} {raw['metadata']['name']}", causes),
+        replicas=0 if objects.deleting(raw) else dig(raw, "spec", "replicas") or 0,
         parent_uid=parent.get("uid", ""),
         parent_name=parent.get("name", ""),
     )

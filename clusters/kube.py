@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
@@ -102,11 +102,14 @@ class Kube:
         except (ValueError, TypeError):
             raise ClusterError(f"{self.host} did not answer as a Kubernetes API server") from None
 
-    def watch(self, path: str, query: Query, timeout: float) -> Iterator[Json]:
+    def watch(
+        self, path: str, query: Query, timeout: float, opened: Callable[[], object] = lambda: None
+    ) -> Iterator[Json]:
         """Events until the server ends the stream. Silence for `timeout` seconds is an outage."""
         with self._answered():
             reply = self._send("GET", path, None, {**query, "watch": "true"}, None, timeout, preload=False)
             try:
+                opened()
                 rest = b""
                 for chunk in reply.stream(None):
                     *lines, rest = (rest + chunk).split(b"\n")

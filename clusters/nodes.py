@@ -1,9 +1,11 @@
 """What nodemend does to a plain Node: cordon, drain, fence, and take back its own marks."""
 
+from typing import NamedTuple
+
 import yaml
 
-from clusters.errors import ApiError
-from clusters.kube import CONFIG_MAPS, NODES, PODS, Kube
+from clusters.errors import ApiError, ClusterError, Unreachable
+from clusters.kube import CONFIG_MAPS, FIELD_MANAGER, NODES, PODS, Kube
 from clusters.objects import annotations, controller, deleting, dig
 from machines.snapshots import Node
 from machines.values import Json
@@ -42,18 +44,35 @@ def restore(kube: Kube, name: str, uid: str) -> None:
     """Remove our own cordon and taint."""
     if not (raw := _read(kube, name, uid)):
         return
-    spec: Json = {"unschedulable": None} if CORDONED in annotations(raw) else {}
+    spec: Json = {"unschedulable": None} if CORDONED in annotations(raw) and not _cordoned_by_another(raw) else {}
     if TAINTED in annotations(raw):
         spec["taints"] = [t for t in _taints(raw) if not OUT_OF_SERVICE.items() <= t.items()]
-    if spec:
+    if annotations(raw).keys() & {CORDONED, TAINTED}:
         _change(kube, raw, {CORDONED: None, TAINTED: None}, spec)
 
 
-def evict(kube: Kube, node: Node) -> list[str]:
-    """Ask once for each pod's eviction. Returns a sentence for each pod that is still in the way."""
-    pods = kube.items(PODS.path(), {"fieldSelector": f"spec.nodeName={node.name}"})
-    waits = (_evict(kube, pod, node) for pod in pods if _must_go(pod))
-    return sorted(filter(None, waits), key=lambda wait: wait.endswith("terminating"))
+def _cordoned_by_another(raw: Json) -> bool:
+    """A person may have lifted our cordon and set their own. Only the server's record of writers shows that."""
+    writers = (entry for entry in raw["metadata"].get("managedFields") or () if entry.get("manager") != FIELD_MANAGER)
+    return any("f:unschedulable" in (dig(entry, "fieldsV1", "f:spec") or ()) for entry in writers)
+
+
+class Eviction(NamedTuple):
+    """What came of asking for one pod's eviction."""
+
+    obstacle: str = ""
+    """Why the pod is still in the way; empty if it is not."""
+    refused: bool = False
+    evicted: bool = False
+    """This request has evicted it, or may have."""
+
+
+def evict(kube: Kube, node: Node, turn: int) -> list[Eviction]:
+    """Ask once for each pod's eviction. Each `turn` starts at another pod, so one that hangs starves no other."""
+    listed = kube.items(PODS.path(), {"fieldSelector": f"spec.nodeName={node.name}"})
+    pods = [pod for pod in listed if _must_go(pod)]
+    first = turn % len(pods) if pods else 0
+    return [_evict(kube, pod, node) for pod in (*pods[first:], *pods[:first])]
 
 
 def _must_go(pod: Json) -> bool:
@@ -61,23 +80,23 @@ def _must_go(pod: Json) -> bool:
     return not stays and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
 
 
-def _evict(kube: Kube, pod: Json, node: Node) -> str:
+def _evict(kube: Kube, pod: Json, node: Node) -> Eviction:
     namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
     options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options}
     try:
         if not deleting(pod):
             kube.create(PODS.path(namespace, name, "eviction"), body)
-    except ApiError as error:
-        causes = dig(error.status, "details", "causes") or ()
+    except ClusterError as error:
+        if isinstance(error, ApiError) and error.code == 404:
+            return Eviction()
+        causes = dig(error.status, "details", "causes") or () if isinstance(error, ApiError) else ()
         if budgets := [cause.get("message", "") for cause in causes if cause.get("reason") == "DisruptionBudget"]:
-            return f"pod {namespace}/{name} is blocked: {budgets[0]}"
-        if error.code == 429:  # plain throttling, which is about us and not about the pod
-            raise
+            return Eviction(f"pod {namespace}/{name} is blocked: {budgets[0]}", refused=True)
         # A 409 may be about the budget or the pod's version, so only the next list can say that the pod is gone.
-        return "" if error.code == 404 else f"pod {namespace}/{name} cannot be evicted: {error}"
+        return Eviction(f"pod {namespace}/{name} cannot be evicted: {error}", True, isinstance(error, Unreachable))
     # Only the kubelet finishes a deletion, so there is no point in waiting for one that is silent.
-    return "" if node.unreachable else f"pod {namespace}/{name} is terminating"
+    return Eviction("" if node.unreachable else f"pod {namespace}/{name} is terminating", evicted=not deleting(pod))
 
 
 def forget_endpoint(kube: Kube, node_name: str) -> None:

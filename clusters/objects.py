@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -12,11 +12,28 @@ from machines.policy import HEALTH, HOLD, PolicySpec
 from machines.remediation import Remediation, RemediationSpec, RemediationStatus
 from machines.selectors import Selector
 from machines.snapshots import Condition, ConfigMap, Node, Policy, Rival
-from machines.values import Json, epoch, problems
+from machines.values import Json, Model, epoch, problems
+
+M = TypeVar("M", bound=Model)
 
 HOLD_UNTIL = "nodemend.dev/hold-until"
 SKIP = "cluster.x-k8s.io/skip-remediation"
-CONTROL_PLANE_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+KARPENTER_POOL = "karpenter.sh/nodepool"
+_API_SERVER_ROLES = tuple(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "controlplane"))
+_ETCD_ROLE = "node-role.kubernetes.io/etcd"
+CONTROL_PLANE_ROLES = (*_API_SERVER_ROLES, _ETCD_ROLE)
+_GROUP_LABELS = (
+    KARPENTER_POOL,
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "kops.k8s.io/instancegroup",
+    "doks.digitalocean.com/node-pool",
+    "lke.linode.com/pool-id",
+    "hcloud/node-group",
+)
+_SHUT_DOWN = "node.cloudprovider.kubernetes.io/shutdown"
 _MACHINE_MARKS = ("cluster.x-k8s.io/machine", "node.gardener.cloud/machine-name", "machine.openshift.io/machine")
 # Gardener drains a Node for an update in place while its Machine's phase still says Running.
 _DRAINED_FOR_UPDATE = ("SelectedForUpdate", "DrainSuccessful")
@@ -93,6 +110,9 @@ def node(raw: Json) -> Node:
     marks, notes = labels(raw), annotations(raw)
     reported = conditions(dig(raw, "status", "conditions"), (HEALTH, HOLD).__contains__)
     update = reported.get("InPlaceUpdate")
+    api_server = any(role in marks for role in _API_SERVER_ROLES)
+    control_plane = api_server or _ETCD_ROLE in marks
+    beats = (c.get("lastHeartbeatTime") for c in dig(raw, "status", "conditions") or () if c.get("type") == "Ready")
     causes: dict[str, object] = {
         f"has {SKIP}": SKIP in notes,
         "is preserved": notes.get("node.machine.sapcloud.io/preserve", "false") not in ("false", ""),
@@ -101,13 +121,31 @@ def node(raw: Json) -> Node:
     return Node(
         **host(raw),
         conditions=reported,
-        control_plane=any(role in marks for role in CONTROL_PLANE_ROLES),
+        control_plane=control_plane,
+        etcd_only=control_plane and not api_server,
+        etcd_sign=_etcd_sign(raw) if control_plane else "",
         pause=first_cause("its Node", causes),
         zone=sys.intern(marks.get("topology.kubernetes.io/zone", "")),
         boot_id=dig(raw, "status", "nodeInfo", "bootID") or "",
         kubelet_version=sys.intern(dig(raw, "status", "nodeInfo", "kubeletVersion") or ""),
         managed=any(mark in notes or mark in marks for mark in _MACHINE_MARKS),
+        shut_down=any(taint.get("key") == _SHUT_DOWN for taint in dig(raw, "spec", "taints") or ()),
+        heartbeat=next(beats, "") or "",
     )
+
+
+def _etcd_sign(raw: Json) -> str:
+    signs: dict[str, object] = {
+        "has the role etcd": _ETCD_ROLE in labels(raw),
+        "has an embedded etcd": any(f"etcd.{name}.cattle.io/node-name" in annotations(raw) for name in ("k3s", "rke2")),
+        "is a Talos control plane": (dig(raw, "status", "nodeInfo", "osImage") or "").startswith("Talos"),
+        "is an OpenShift control plane": "node.openshift.io/os_id" in labels(raw),
+    }
+    return next((sign for sign, shown in signs.items() if shown), "")
+
+
+def autoscaled_group(node: Node) -> str:
+    return next((f"{key}={node.labels[key]}" for key in _GROUP_LABELS if key in node.labels), "")
 
 
 def selector(raw: object) -> Selector:
@@ -146,12 +184,27 @@ def policy(raw: Json) -> Policy:
 
 
 def remediation(raw: Json) -> Remediation:
+    """One that cannot be read whole is returned with its `problem`, since it must never pass for absent."""
+    spec, bad_spec = _readable_part(RemediationSpec, raw["spec"])
+    status, bad_status = _readable_part(RemediationStatus, raw.get("status") or {})
     return Remediation(
         **identity(raw),
         created=epoch(raw["metadata"].get("creationTimestamp")),
-        spec=RemediationSpec.model_validate(raw["spec"]),
-        status=RemediationStatus.model_validate(raw.get("status") or {}),
+        spec=spec,
+        status=status,
+        deleting=deleting(raw),
+        finalizers=tuple(raw["metadata"].get("finalizers") or ()),
+        problem=f"spec.{bad_spec}" if bad_spec else f"status.{bad_status}" if bad_status else "",
     )
+
+
+def _readable_part(model: type[M], fields: Json) -> tuple[M, str]:
+    """The fields that are valid, and what is wrong with the others."""
+    try:
+        return model.model_validate(fields), ""
+    except ValidationError as error:
+        bad = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+        return model.model_validate({k: v for k, v in fields.items() if k not in bad}), problems(error)[:300]
 
 
 def config_map(raw: Json) -> ConfigMap:

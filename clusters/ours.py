@@ -3,6 +3,7 @@
 import hashlib
 
 from clusters import objects
+from clusters.errors import ClusterError
 from clusters.kube import CONFIG_MAPS, POLICIES, REMEDIATIONS, Kind, Kube
 from clusters.target import Source
 from machines import slots
@@ -12,6 +13,7 @@ from machines.snapshots import ConfigMap, Policy
 from machines.values import API_VERSION, GROUP, Json
 
 HOLD_ALL = "nodemend-hold"
+FINALIZER = f"{GROUP}/repair"
 
 _VERSIONS = (API_VERSION.split("/")[1],)
 POLICY_SOURCE = Source("policies", Kind(GROUP, POLICIES.plural, _VERSIONS), objects.policy)
@@ -62,7 +64,17 @@ def write_journal(kube: Kube, seen: Remediation, status: RemediationStatus) -> R
     """Compare and swap: it fails unless the Remediation is still as `seen`."""
     meta = {"name": seen.name, "uid": seen.uid, "resourceVersion": seen.version}
     body = _remediation_json(meta, seen.spec) | {"status": status.wire()}
-    return objects.remediation(kube.replace(REMEDIATIONS.path(seen.namespace, seen.name, "status"), body))
+    stored = kube.replace(REMEDIATIONS.path(seen.namespace, seen.name, "status"), body)
+    if dropped := sorted(body["status"].keys() - stored["status"].keys()):
+        raise ClusterError(f"the Remediation CRD has no status.{dropped[0]}; apply the output of `nodemend crds`")
+    return objects.remediation(stored)
+
+
+def set_finalizer(kube: Kube, seen: Remediation, *, present: bool) -> Remediation:
+    """Compare and swap, like `write_journal`."""
+    finalizers = [*(name for name in seen.finalizers if name != FINALIZER), *([FINALIZER] if present else [])]
+    body = {"metadata": {"resourceVersion": seen.version, "finalizers": finalizers}}
+    return objects.remediation(kube.patch(REMEDIATIONS.path(seen.namespace, seen.name), body))
 
 
 def write_policy_status(kube: Kube, seen: Policy, status: PolicyStatus) -> Policy:

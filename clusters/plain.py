@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from clusters.kube import Kube
+from clusters.objects import autoscaled_group
 from clusters.target import Source, write_node_conditions
 from machines.policy import ClusterRef
 from machines.snapshots import Host, Machine, Node
@@ -30,6 +31,7 @@ class PlainNodes:
             node_name=node.name,
             joined=True,
             lineage=node.provider_id or node.name,
+            group=autoscaled_group(node),
             bare=True,
         )
 

@@ -1,5 +1,6 @@
 """External remediators (metal3, medik8s): an object made from a template asks for a repair, until it is deleted."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,8 @@ from machines.values import Json, stamp
 
 MADE_FOR = "nodemend.dev/remediation"
 TIMED_OUT = "remediation.medik8s.io/nhc-timed-out"
+_NUDGED = "nodemend.dev/nudged"
+_ANY_NAME = "remediation.medik8s.io/multiple-templates-support"
 # metal3 sets no conditions. In these phases it has given up.
 _GIVEN_UP = ("Failed", "Deleting machine")
 
@@ -32,21 +35,18 @@ class Remediator:
         return self.template.kind.removesuffix("Template")
 
     def find(self) -> Json | None:
-        raw = self._any()
-        return raw if raw and annotations(raw).get(MADE_FOR) == self.request_id else None
+        found = filter(None, map(self._read, (self.name, self._own_name)))
+        return next((raw for raw in found if annotations(raw).get(MADE_FOR) == self.request_id), None)
 
-    def prepare(self, meta: Json) -> Json | None:
+    def prepare(self, meta: Json, now: float) -> Json | None:
         """The object to create, with `meta` added to the template's own. None if this rung has made it already."""
-        if earlier := self._any():
-            if annotations(earlier).get(MADE_FOR) == self.request_id:
-                return None
-            if MADE_FOR not in annotations(earlier):
-                raise ClusterError(f"{self.kind} {self.namespace}/{self.name} exists, and is not nodemend's")
-            self._delete(earlier)
-            if self._any():
-                raise ClusterError(f"the {self.kind} of an earlier attempt is still being deleted")
+        if self.find():
+            return None
         if not (template := self.kube.find(self._path(self.template.kind, self.template.name))):
             raise ClusterError(f"{self.template.kind} {self.namespace}/{self.template.name} does not exist")
+        name = self._own_name if annotations(template).get(_ANY_NAME) == "true" else self.name
+        if earlier := self._read(self.name):
+            self._clear(earlier, now, in_the_way=name == self.name)
         if not isinstance(inner := dig(template, "spec", "template"), dict):
             raise ClusterError(f"{self.template.kind} {self.namespace}/{self.template.name} has no spec.template")
         group = self.template.api_version.split("/")[0]
@@ -57,7 +57,7 @@ class Remediator:
             "remediation.medik8s.io/template-name": self.template.name,
         }
         metadata = meta | {
-            "name": self.name,
+            "name": name,
             "labels": (dig(inner, "metadata", "labels") or {}) | meta.get("labels", {}),
             "annotations": (dig(inner, "metadata", "annotations") or {}) | meta.get("annotations", {}) | notes,
         }
@@ -74,7 +74,7 @@ class Remediator:
     def mark_timed_out(self, now: float) -> None:
         """Asks the remediator to stop, so that it does not cross the next rung."""
         if (raw := self.find()) and TIMED_OUT not in annotations(raw):
-            self.kube.patch(self._path(self.kind, self.name), {"metadata": {"annotations": {TIMED_OUT: stamp(now)}}})
+            self._annotate(raw, TIMED_OUT, now)
         # Cluster API's remediators know no such mark, so deleting is all we can do. It stops metal3 only once that
         # drops its finalizer, with the host on and a Node there. Until then it may still power-cycle, or hand over.
         if raw and any(owner.get("kind") == "Machine" for owner in raw["metadata"].get("ownerReferences") or ()):
@@ -84,12 +84,33 @@ class Remediator:
         if raw := self.find():
             self._delete(raw)
 
-    def _any(self) -> Json | None:
-        return self.kube.find(self._path(self.kind, self.name)) if self.kind in self._plurals else None
+    @property
+    def _own_name(self) -> str:
+        """One that no other rung's object has, for a remediator that finds its Node by annotation."""
+        return f"{self.name[:240].rstrip('.-')}-{hashlib.sha256(self.request_id.encode()).hexdigest()[:8]}"
+
+    def _clear(self, earlier: Json, now: float, *, in_the_way: bool) -> None:
+        """Remove the object that an earlier attempt made under the Node's name."""
+        if MADE_FOR not in annotations(earlier):
+            raise ClusterError(f"{self.kind} {self.namespace}/{self.name} exists, and is not nodemend's")
+        self._delete(earlier)
+        if stuck := self._read(self.name):
+            # fence-agents-remediation keeps its finalizer if the Node was gone, and looks again only after a write.
+            self._annotate(stuck, _NUDGED, now)
+            if in_the_way:
+                raise ClusterError(f"the {self.kind} of an earlier attempt is still being deleted")
+
+    def _read(self, name: str) -> Json | None:
+        return self.kube.find(self._path(self.kind, name)) if self.kind in self._plurals else None
+
+    def _annotate(self, raw: Json, key: str, now: float) -> None:
+        self.kube.patch(
+            self._path(self.kind, raw["metadata"]["name"]), {"metadata": {"annotations": {key: stamp(now)}}}
+        )
 
     def _delete(self, raw: Json) -> None:
         if not deleting(raw):
-            self.kube.delete(self._path(self.kind, self.name), raw["metadata"]["uid"])
+            self.kube.delete(self._path(self.kind, raw["metadata"]["name"]), raw["metadata"]["uid"])
 
     @cached_property
     def _plurals(self) -> dict[str, str]:

@@ -19,6 +19,8 @@ class Source(NamedTuple):
     role: Role
     kind: Kind
     read: Callable[[Json], Snapshot]
+    selector: str = ""
+    """A label selector; empty for all objects."""
 
 
 NODE_SOURCE = Source("nodes", Kind("", "nodes", ("v1",)), objects.node)

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 from pydantic_core import to_json
 
-from clusters.errors import ClusterError, Unreachable
+from clusters.errors import Busy, ClusterError, Unreachable
 from machines.values import Json
 
 REPLY_LIMIT = 64 * 1024
@@ -37,7 +37,9 @@ def call(url: str, key: bytes, idempotency_key: str, payload: Json, timeout: flo
         "Webhook-Signature": f"v1,{signature}",
     }
     status, data = _post(url, body, headers, timeout)
-    if status >= 500 or status in (408, 409):
+    if status == 409:
+        raise Busy("it answered HTTP 409, so it is still at work")
+    if status >= 500 or status == 408:
         raise Unreachable(f"it answered HTTP {status}")
     if status >= 300:
         raise ClusterError(f"it answered HTTP {status}" + ("; redirects are not followed" if status < 400 else ""))

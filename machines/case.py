@@ -8,8 +8,9 @@ from machines.freeze import Frost
 from machines.gates import Answer
 from machines.health import Finding
 from machines.lifecycle import State
-from machines.policy import Action
-from machines.remediation import Baseline, Phase, Remediation, RemediationStatus, StepName
+from machines.policy import Action, EtcdAccess
+from machines.remediation import Baseline, OwnerRef, Phase, Remediation, RemediationStatus, StepName
+from machines.replacements import Pool
 from machines.retries import Attempt
 from machines.situation import Situation
 from machines.snapshots import Machine, Node
@@ -40,6 +41,23 @@ class Case:
     successor: Successor | None
     """The replacement that it has claimed, or else the first that it could."""
     baseline: Callable[[], Baseline | None]
+    owner: OwnerRef | None
+    """The owner that would replace the machine."""
+    pool: Callable[[], Pool]
+    claimed: Callable[[Machine], bool]
+    """Whether a repair has that machine for its replacement."""
+    later: Callable[[], Sequence[Remediation]]
+    """The repairs after it of its replacement, or with none of its own machine."""
+    min_healthy_period: float = 0.0
+    covered: bool = False
+    """Its policy selects the machine."""
+    etcd: EtcdAccess | None = None
+    """That of its policy, if it exists."""
+    current: bool = True
+    """No other unfinished Remediation of the machine goes before it."""
+    blind: bool = False
+    """Our view of the cluster is not fresh."""
+    secret_gone: bool = False
     heir: str = ""
     """The plain Node that has taken over the machine's host."""
     cluster_gone: bool = False
@@ -67,7 +85,8 @@ class Case:
     @property
     def revocable(self) -> bool:
         """Handed to an owner that has not acted yet."""
-        return self.repair.status.done(StepName.HAND_OVER) and not self.absent
+        status = self.repair.status
+        return status.done(StepName.HAND_OVER) and not status.done(StepName.REMOVE_MEMBER) and not self.absent
 
 
 class Decision(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from machines.policy import HEALTH
-from machines.quorum import Peer
+from machines.quorum import Peer, down_voter
 from machines.remediation import Remediation
-from machines.retries import newer
+from machines.replacements import newer
 from machines.situation import Situation
-from machines.snapshots import Machine, status_of
+from machines.snapshots import Machine, Owner, status_of
 
 
 class History(NamedTuple):
@@ -21,6 +21,10 @@ class History(NamedTuple):
     """A more broken machine that is safe to repair."""
     repaired: Collection[str] = ()
     """The names of the machines that we have repaired."""
+    memberless: Collection[str] = ()
+    """The UIDs, among `running`, of the machines whose repairs have made their change to etcd."""
+    awaiting_deletion: Collection[str] = ()
+    """The UIDs, among `running`, of the machines that have lost their members and are not deleted yet."""
 
 
 def previous(acted: Iterable[Remediation]) -> Remediation | None:
@@ -37,6 +41,10 @@ def last_machine(s: Situation) -> str:
     live = [peer for peer in s.others if not peer.machine.deleting]
     if not live:
         return "it is the only machine of its control plane"
+    if not Peer(s.machine, s.node).etcd_only:
+        live = [peer for peer in live if not peer.etcd_only]
+    if not live:
+        return "no other machine of its control plane runs an API server"
     if not any(_serves(s, peer) for peer in live):
         return f"none of the {len(live)} other control plane machines has healthy components"
     return ""
@@ -52,36 +60,51 @@ def _broken(s: Situation, machine: Machine) -> list[str]:
     return [name for name in machine.broken_components if not (external and name.startswith("Etcd"))]
 
 
-def stuck_behind(s: Situation) -> set[str]:
-    """The UIDs of deletions that cannot finish until this nodeless machine is gone."""
-    if s.machine.joined or not s.request.machine:
+def stuck_behind(s: Situation, history: History | None) -> set[str]:
+    """The UIDs of deletions that cannot start or finish until this nodeless machine is gone."""
+    if s.machine.has_node_ref or not s.request.machine:
         return set()
     machines = [s.machine, *(peer.machine for peer in s.others)]
-    return {m.uid for m in machines if m.deleting and _hook_waits_for(m, machines) is s.machine}
+    going = (m for m in machines if m.deleting or (history and m.uid in history.awaiting_deletion))
+    return {m.uid for m in going if _hook_waits_for(m, machines) is s.machine}
 
 
 def _hook_waits_for(victim: Machine, machines: Sequence[Machine]) -> Machine | None:
-    """The owner's hook fails on every pass while the newest other Machine has no Node."""
+    """The owner's hook fails on every pass while the newest other Machine has no nodeRef."""
     rest = [m for m in machines if m is not victim and not m.deleting]
-    if not (victim.owner_hook and victim.joined and rest):
+    if not (victim.owner_hook and victim.has_node_ref and rest):
         return None
     newest = max(rest, key=lambda m: (m.created, m.name))
-    return None if newest.joined else newest
+    return None if newest.has_node_ref else newest
+
+
+def hook_would_stick(s: Situation) -> str:
+    nodeless = _hook_waits_for(s.machine, [peer.machine for peer in s.others])
+    return f"its deletion would stick at the owner's hook while {nodeless.name} has no Node" if nodeless else ""
+
+
+def deletion_waits(s: Situation) -> str:
+    """Why a machine whose member we have removed is not deleted yet."""
+    going = (m for m, _ in s.others if m.deleting and not m.has_node_ref and s.machine.owner_hook)
+    return hook_would_stick(s) or next((f"{m.name} is being deleted" for m in going), "")
 
 
 def busy(s: Situation, history: History | None) -> str:
-    return _under_way(s, history) or ("" if s.request.manual else _unsettled(s) or _out_of_turn(s, history))
+    if (cause := _under_way(s, history)) or s.request.manual:
+        return cause
+    return ("" if s.member_dead else _unsettled(s)) or _out_of_turn(s, history)
 
 
 def _under_way(s: Situation, history: History | None) -> str:
-    stuck = stuck_behind(s)
+    stuck = stuck_behind(s, history)
     for uid, name in history.running.items() if history else ():
-        if uid not in stuck:
+        if uid not in stuck and not (history and s.member_dead and uid in history.memberless):
             return f"{name} is being repaired"
-    for machine, _ in s.others:
-        if machine.deleting and machine.uid not in stuck:
-            return f"{machine.name} is being deleted"
-    mark = s.owner.in_progress if s.owner else None
+    for peer in s.others:
+        votes = bool(s.survey and any(not member.learner for member in peer.claims(s.survey.members)))
+        if peer.machine.deleting and peer.machine.uid not in stuck and (votes or not s.member_dead):
+            return f"{peer.machine.name} is being deleted"
+    mark = s.owner.in_progress if s.owner and not s.member_dead else None
     if history and s.owner and mark and mark.machine not in (s.machine.name, *history.repaired):
         stale = any(machine.created > mark.at for machine in (s.machine, *(peer.machine for peer in s.others)))
         if not stale:
@@ -96,10 +119,12 @@ def _unsettled(s: Situation) -> str:
     for machine in others:
         if not machine.joined and not machine.deleting and status_of(machine.conditions, HEALTH) != "False":
             return f"{machine.name} is still provisioning"
-    if not (s.action.deletes and s.owner):
+    if voter := s.survey and not s.machine.joined and down_voter(s.survey, Peer(s.machine, s.node)):
+        return f"it cannot join while etcd member {voter} is down"
+    if not (s.action.deletes and s.owner and s.owner.runs_control_plane):
         return ""
-    if nodeless := _hook_waits_for(s.machine, others):
-        return f"its deletion would stick at the owner's hook while {nodeless.name} has no Node"
+    if cause := hook_would_stick(s):
+        return cause
     if s.cluster.wanted_version not in ("", s.owner.kubernetes_version) and not s.never_initialised:
         return f"an upgrade from {s.owner.kubernetes_version} to {s.cluster.wanted_version} is about to start"
     rolling = s.owner.rolling or any(m.outdated for m in (s.machine, *others)) or 0 < s.owner.replicas <= len(others)
@@ -113,15 +138,23 @@ def _out_of_turn(s: Situation, history: History | None) -> str:
     if not history:
         return ""
     quorum, previous = s.quorum, history.previous
-    if quorum and quorum.member and quorum.member.health == "healthy" and previous and previous.status.baseline:
+    if quorum and quorum.member and quorum.member.health == "healthy" and previous:
         voters = [s.machine, *(machine for _, machine in quorum.survivors)]
-        rejoined = previous.spec.subject.uid  # a provider may reinstall a machine in place
-        if not any(newer(machine, previous.status.baseline) or machine.uid == rejoined for machine in voters):
+        if _short_of_voter(voters, previous, s.owner):
             return f"its member is healthy, and {previous.spec.subject.name} has no healthy voting replacement yet"
     return f"{history.first} is more broken and goes first" if history.first else ""
 
 
+def _short_of_voter(voters: Sequence[Machine], previous: Remediation, owner: Owner | None) -> bool:
+    baseline = previous.status.baseline
+    if not baseline or previous.status.replacement_needed is False:
+        return False
+    if owner and owner.runs_control_plane and len(voters) >= owner.replicas:
+        return False
+    rejoined = previous.spec.subject.uid  # a provider may reinstall a machine in place
+    return not any(newer(machine, baseline) or machine.uid == rejoined for machine in voters)
+
+
 def urgency(s: Situation) -> tuple[bool, bool, float, str]:
-    """Sorts the most broken first: no Node, then a dead member, then the oldest."""
-    member = s.quorum.member if s.quorum else None
-    return (s.node is not None, bool(member and member.health == "healthy"), s.machine.created, s.machine.name)
+    """Sorts the most broken first: a dead member, then no Node, then the oldest."""
+    return (not s.member_dead, s.node is not None, s.machine.created, s.machine.name)

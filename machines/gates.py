@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from machines import control_plane, plan
+from machines import control_plane, plan, preflight
 from machines.freeze import Frost
 from machines.policy import HEALTH, PolicySpec, RemediationRules
 from machines.remediation import Remediation, StepName
@@ -48,24 +48,28 @@ class Overview:
     history: control_plane.History
     rival: str = ""
     """Another health checker that selects it, and so writes its verdict."""
+    unreplaced: str = ""
+    """The machine that its owner has been short of since a repair ended as NoReplacement."""
+    unreadable: Remediation | None = None
+    """One that may be repairing this machine, or carry its retry count."""
 
 
 def answers(s: Situation, overview: Overview | None = None) -> Iterator[Answer]:
     automatic = overview if not s.request.manual else None
-    yield _paused(s, automatic.stopped_by if automatic else None)
+    yield _paused(s, automatic.stopped_by if automatic else None, overview.unreadable if overview else None)
     if overview:
         yield _frozen(s, overview.pressures)
     if automatic:
         yield _worst(too_many(p.policy, p.spec.remediation, p.unhealthy, p.expected) for p in automatic.pressures)
     if s.request.machine:
-        yield _no_owner(s, overview.rival if overview else "")
+        yield _no_owner(s, overview.rival if overview else "", overview.unreplaced if overview else "")
     if automatic:
         yield _max_retry(automatic)
         yield _retry_period(s, automatic)
     if s.control_plane:
         yield from _control_plane(s, overview.history if overview else None)
     if automatic:
-        yield _worst(map(_in_flight, automatic.pressures))
+        yield _worst(_in_flight(s, pressure) for pressure in automatic.pressures)
     if not s.request.manual:
         yield _approval(s)
 
@@ -98,12 +102,13 @@ def _worst(gates: Iterable[Answer]) -> Answer:
     return max(gates, key=lambda gate: (gate.holds, gate.until))
 
 
-def _paused(s: Situation, stopped_by: Remediation | None) -> Answer:
+def _paused(s: Situation, stopped_by: Remediation | None, unreadable: Remediation | None) -> Answer:
     causes = [
         s.hold_all,
         *(f"policy {name} is paused" for name, spec in s.policies.items() if spec.paused),
         *(holder.pause for holder in (s.cluster, *s.owners, s.machine, s.node) if holder),
         s.heir and f"its providerID now belongs to Node {s.heir}; delete the Node that is left over",
+        unreadable and f"Remediation {unreadable.name} cannot be read: {unreadable.problem}",
     ]
     if stopped_by and stopped_by.status.phase == "Cancelled":
         causes.append(f"Remediation {stopped_by.name} was cancelled; it must recover, or be repaired by hand")
@@ -123,7 +128,7 @@ def _paused(s: Situation, stopped_by: Remediation | None) -> Answer:
 def _frozen(s: Situation, pressures: Sequence[Pressure]) -> Answer:
     def one(pressure: Pressure) -> Answer:
         outage, grace = pressure.frost.outage, seconds(pressure.spec.freeze.unfrozen_grace_period)
-        if outage and (outage.blinds or not s.request.manual):
+        if outage and (not s.request.manual or outage.holds_manual_repair(control_plane=s.control_plane)):
             return Answer("Frozen", True, f"{outage.reason}: {outage.message}")
         if not s.request.manual and s.now < (ends := pressure.frost.ends(grace)):
             return Answer("Frozen", True, f"Nodes have {span(grace)} to report, until {stamp(ends)}", ends)
@@ -132,20 +137,27 @@ def _frozen(s: Situation, pressures: Sequence[Pressure]) -> Answer:
     return _worst(map(one, pressures))
 
 
-def _no_owner(s: Situation, rival: str) -> Answer:
+def _no_owner(s: Situation, rival: str, unreplaced: str) -> Answer:
     machine, owner = s.machine, s.owner
     if not s.action.deletes:
         return Answer("NoOwner", False, f"action {s.action.type} needs no owner")
     asks_owner = s.request.manual and plan.request_of(s) == StepName.HAND_OVER
     if asks_owner and rival and status_of(machine.conditions, HEALTH) != "False":
         return Answer("NoOwner", True, f"its owner acts only on a failed verdict, and {rival} has not given one")
-    if owner and owner.runs_control_plane == s.control_plane:
-        return Answer("NoOwner", False, f"{owner.kind} {owner.name} would make a replacement")
-    named = f"{machine.owner_kind} {machine.owner_name}"
-    if s.action.type == "Owner" and s.control_plane and machine.owner_kind.endswith("ControlPlane"):
-        return Answer("NoOwner", False, f"{named} would be asked to repair it")
-    cause = f"{named} is not known to replace it" if machine.owner_kind else "it has no owner to make a replacement"
-    return Answer("NoOwner", True, cause)
+    named, handed = f"{machine.owner_kind} {machine.owner_name}", s.action.type == "Owner"
+    if handed and owner and not owner.remediates:
+        return Answer("NoOwner", True, f"{named} repairs no machines; use action Delete")
+    known = bool(owner and owner.runs_control_plane == s.control_plane)
+    removes_member = machine.owner_kind.endswith("ControlPlane") or machine.owner_removes_member
+    if not (known or (handed and s.control_plane and removes_member)):
+        cause = f"{named} is not known to replace it" if machine.owner_kind else "it has no owner to make a replacement"
+        return Answer("NoOwner", True, cause)
+    if not (s.request.manual or s.member_dead):
+        if owner and (cause := preflight.failure(s.owners, s.cluster, s.control_plane_owner)):
+            return Answer("NoOwner", True, f"{named} can make no replacement now: {cause}")
+        if unreplaced:
+            return Answer("NoOwner", True, f"{named} has still made no replacement for {unreplaced}")
+    return Answer("NoOwner", False, f"{named} would {'make a replacement' if known else 'be asked to repair it'}")
 
 
 def _max_retry(overview: Overview) -> Answer:
@@ -183,10 +195,13 @@ def _control_plane(s: Situation, history: control_plane.History | None) -> Itera
         yield Answer(MEASURING, True, "etcd is being measured")
 
 
-def _in_flight(p: Pressure) -> Answer:
+def _in_flight(s: Situation, p: Pressure) -> Answer:
     amount = p.spec.remediation.max_in_flight
     message = f"{p.in_flight} other repairs are running; policy {p.policy} allows {_limit(amount, p.expected)} at once"
-    return Answer("MaxInFlight", p.in_flight >= share(amount, p.expected), message)
+    allowed = share(amount, p.expected)
+    if s.member_dead and allowed:
+        return Answer("MaxInFlight", False, "its etcd member is dead, so it waits for no free slot")
+    return Answer("MaxInFlight", p.in_flight >= allowed, message)
 
 
 def _approval(s: Situation) -> Answer:

@@ -13,6 +13,7 @@ from machines.values import NEVER, epoch, seconds, span, stamp
 
 NO_NODE = "It has no Node"
 NODE_GONE = "Its Node"
+NODE_MISMATCH = "NodeMismatch"
 
 
 class Symptom(NamedTuple):
@@ -24,6 +25,8 @@ class Symptom(NamedTuple):
     detail: str = ""
     start: float | None = None
     """Set where the start is on record, and so not ours to time."""
+    excuse: str = ""
+    """Why it cannot fail the machine for now, in words."""
 
 
 class Spell(NamedTuple):
@@ -61,7 +64,11 @@ class Sight(NamedTuple):
     node_gone: bool = False
     """A direct read has confirmed that its Node does not exist."""
     first_seen: float = 0.0
-    """When we saw it being created, if we did."""
+    """When we saw it being created, if we did; for a control plane machine, no earlier than etcd could admit it."""
+    grace: float = 0.0
+    """How long its Node may be missing."""
+    down_voter: str = ""
+    """The etcd member that keeps it from joining."""
 
     @property
     def judged(self) -> bool:
@@ -71,12 +78,14 @@ class Sight(NamedTuple):
     @property
     def blind(self) -> bool:
         """Its Node is missing from our view, which proves nothing yet."""
-        return self.machine.joined and self.node is None and not self.node_gone
+        return self.machine.joined and self.node is None and not (self.node_gone or self.machine.node_doubt)
 
 
 def symptoms(checks: Checks, sight: Sight) -> Iterator[Symptom]:
     """Every rule that matches now, the one whose reason wins first."""
     machine, node = sight.machine, sight.node
+    if failure := machine.failure:
+        yield Symptom("UnhealthyMachine", "Its failureReason", failure.reason, 0, failure.message)
     for rule in checks.unhealthy_machine_conditions:
         if (found := machine.conditions.get(rule.type)) and found.status == rule.status:
             yield _matched("UnhealthyMachine", "Machine", found, rule.timeout)
@@ -84,12 +93,16 @@ def symptoms(checks: Checks, sight: Sight) -> Iterator[Symptom]:
         for rule in checks.unhealthy_node_conditions:
             if (found := node.conditions.get(rule.type)) and found.status == rule.status:
                 yield _matched("UnhealthyNode", "Node", found, rule.timeout)
+    elif machine.node_doubt:
+        yield Symptom(
+            NODE_MISMATCH, "Its Node's identity", "unclear", 0, excuse=f"{machine.node_doubt}; a person is needed"
+        )
     elif machine.joined:
-        if sight.node_gone:
-            yield Symptom("NodeDeleted", NODE_GONE, "gone", 0)
+        yield Symptom("NodeDeleted", NODE_GONE, "gone", sight.grace)
     elif timeout := seconds(checks.node_startup_timeout):
         start = max(machine.created, machine.provisioned_at, sight.cluster.ready_at, sight.first_seen)
-        yield Symptom("NodeStartupTimeout", NO_NODE, "", timeout, start=start)
+        excuse = sight.down_voter and f"it cannot join while etcd member {sight.down_voter} is down"
+        yield Symptom("NodeStartupTimeout", NO_NODE, "", timeout, start=start, excuse=excuse)
 
 
 def _matched(reason: str, kind: str, found: Condition, timeout: str) -> Symptom:
@@ -110,7 +123,11 @@ def judge(policy: str, checks: Checks, sight: Sight, record: Record, now: float,
         return record.spells[symptom.subject].start if symptom.start is None else symptom.start
 
     def due(symptom: Symptom) -> float:
-        return start(symptom) + symptom.timeout
+        end = start(symptom) + symptom.timeout
+        if symptom.subject == NODE_GONE and record.failed:  # losing its Node is no recovery
+            return end if end <= now else start(symptom)
+        unconfirmed = symptom.subject == NODE_GONE and sight.blind and end <= now
+        return NEVER if symptom.excuse or unconfirmed else end
 
     worst = next((symptom for symptom in seen if due(symptom) <= now), None) or min(seen, key=due)
     deadline = due(worst) if record.failed and due(worst) <= now else max(due(worst), not_before)
@@ -122,6 +139,8 @@ def judge(policy: str, checks: Checks, sight: Sight, record: Record, now: float,
     what = f"{worst.subject} is {worst.status}" if worst.status else worst.subject
     # Rounded up, so that a spell resumed from this sentence is never longer than the real one.
     text = f"{what} since {stamp(math.ceil(start(worst)))}; policy {policy} allows {span(worst.timeout)}"
+    if worst.excuse:
+        text = f"{what}: {worst.excuse}"
     return Finding(health, worst.reason, worst.subject, text, worst.detail, start(worst), deadline)
 
 
@@ -139,7 +158,7 @@ def _timed(spells: dict[str, Spell], seen: list[Symptom], now: float, recovery: 
 
 
 _SENTENCE = re.compile(
-    r"(?P<subject>(Node|Machine) condition \S+|Its Node|It has no Node)( is \w+)?"
+    r"(?P<subject>(Node|Machine) condition \S+|Its Node|Its failureReason|It has no Node)( is \w+)?"
     r" since (?P<since>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ); policy (?P<policy>\S+) allows"
 )
 

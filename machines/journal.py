@@ -4,12 +4,14 @@ from typing import Literal, NamedTuple
 
 from machines import plan
 from machines.remediation import RemediationStatus, Step, StepName
-from machines.values import Json, moment
+from machines.values import Json, moment, seconds
 
 # A started step is its worker's for CLAIM_S. That worker acts within ACT_WITHIN_S or not at all, which leaves
 # the rest for the call itself. So whoever takes over later knows that the first attempt is over.
 CLAIM_S = 12.0
 ACT_WITHIN_S = 7.0
+# Freezes and limits are the watcher's to judge, so its word on them does not last.
+QUEUED_S = 10.0
 POLL_S = 2.0
 LONGEST_BACKOFF_S = 30.0
 _KEPT_STEPS = 64
@@ -26,6 +28,9 @@ class Outcome(NamedTuple):
     """Other fields of the status."""
     plan: tuple[StepName, ...] = ()
     """The steps that remain before the request."""
+    evicted: bool = False
+    """It has evicted a pod, or may have."""
+    provider_busy: bool = False
 
 
 def open_step(status: RemediationStatus, name: StepName) -> Step | None:
@@ -62,6 +67,8 @@ def started(status: RemediationStatus, name: StepName, now: float) -> Remediatio
 
 def ended(status: RemediationStatus, step: Step, outcome: Outcome, now: float) -> RemediationStatus:
     """`status` may be newer than the step, since the watcher writes it too."""
+    if outcome.evicted and not status.evicted_at:  # also if the eviction has cured the fault, and ended the repair
+        status = status.but(evicted_at=moment(now))
     if (outcome.state, outcome.message) == (step.state, step.message):
         return status
     # An earlier attempt that got no answer may have left its mark, and only this entry leads to its removal.
@@ -71,8 +78,11 @@ def ended(status: RemediationStatus, step: Step, outcome: Outcome, now: float) -
     status = status.but(steps=steps)
     if step.name == StepName.WITHDRAW and outcome.state == "Done":
         status = status.but(steps=[_withdrawn(s) for s in steps])
+    if step.name == StepName.CALL_WEBHOOK:
+        status = status.but(provider_busy=_still_busy(status, entry, outcome) or None)
     if status.committed and step.name != StepName.WITHDRAW and not status.finished:
         status = status.but(phase="Running")  # a hold that came too late
+        status = status.but(next=step.name) if status.provider_busy else status
     if status.phase == "Running":
         reason = outcome.reason or {"Done": "StepDone", "Dropped": "Replanned"}.get(
             outcome.state, f"Step{outcome.state}"
@@ -85,6 +95,13 @@ def ended(status: RemediationStatus, step: Step, outcome: Outcome, now: float) -
     if status.phase != "Running" or outcome.state == "Failed":
         return status.but(next=None if status.next == step.name else status.next)
     return status.but(next=plan.aftermath(status) if status.delivered else next(iter(outcome.plan), None))
+
+
+def _still_busy(status: RemediationStatus, call: Step, outcome: Outcome) -> bool:
+    """A provider is believed to be at work for no longer than the rung's timeout. After that the gates apply again."""
+    if not (status.action and call.state == "InDoubt" and (outcome.provider_busy or status.provider_busy)):
+        return False
+    return (call.updated_at - call.started_at).total_seconds() < seconds(status.action.timeout)
 
 
 def _withdrawn(step: Step) -> Step:

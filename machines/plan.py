@@ -1,7 +1,9 @@
 """Which steps a repair still needs. It follows from what is true now and from the journal, so any worker can resume."""
 
+from machines.control_plane import hook_would_stick
 from machines.remediation import IRREVERSIBLE, RemediationStatus, StepName
-from machines.situation import Situation, before
+from machines.situation import Situation
+from machines.versions import before
 
 _REQUEST = {
     "Delete": StepName.DELETE,
@@ -12,6 +14,7 @@ _REQUEST = {
 # What must be taken back if a rung stops short, and what stays until the machine recovers or is gone.
 _STANDING = {StepName.ADD_HOOK, StepName.MARK, StepName.HAND_OVER, StepName.CREATE_REMEDIATOR}
 _LASTING = {StepName.CORDON, StepName.FENCE, StepName.CREATE_REMEDIATOR}
+_DELETIONS = {StepName.DELETE, StepName.HAND_OVER}
 
 
 def request_of(s: Situation) -> StepName:
@@ -37,7 +40,7 @@ def remaining(s: Situation, journal: RemediationStatus) -> list[StepName]:
 
 def _etcd_steps(s: Situation, journal: RemediationStatus, request: StepName) -> list[StepName]:
     version = (s.node.kubelet_version if s.node else "") or (s.owner.kubernetes_version if s.owner else "")
-    forget = [StepName.FORGET_ENDPOINT] * (before(version, 22) and bool(s.machine.node_name))
+    forget = [StepName.FORGET_ENDPOINT] * (before(version, 22) and bool(s.machine.own_node_name))
     if journal.done(StepName.REMOVE_MEMBER):
         return forget
     if not (s.quorum and (member := s.quorum.member)):
@@ -51,8 +54,13 @@ def _etcd_steps(s: Situation, journal: RemediationStatus, request: StepName) -> 
     hook_waits = s.machine.owner_hook and not (s.owner and before(s.owner.kubernetes_version, 31))
     guard = [StepName.ADD_HOOK] * (alive and hook_waits and not s.machine.our_hook)
     if request == StepName.HAND_OVER:
-        return guard
-    hook_sticks = not (s.machine.joined and s.node) or (s.leads and not member.reachable)
+        # The owner waits for a joining machine, which in turn waits for the dead member to go.
+        joining = any(not (machine.joined or machine.deleting) for machine, _ in s.others)
+        deadlocked = s.member_dead and joining and s.owner and s.owner.runs_control_plane
+        return [StepName.REMOVE_MEMBER, *forget] if deadlocked else guard
+    hook_sticks = not (s.machine.has_node_ref and s.node) or (s.leads and not member.reachable)
+    # The owner serves one hook at a time, and a dead member must not wait behind another Machine's drain.
+    hook_sticks |= s.member_dead and (bool(hook_would_stick(s)) or any(machine.deleting for machine, _ in s.others))
     if request == StepName.DELETE and s.machine.owner_hook and not hook_sticks and (hook_waits or not alive):
         return move + guard
     return [*move, StepName.REMOVE_MEMBER, *forget]
@@ -74,7 +82,10 @@ def to_withdraw(journal: RemediationStatus) -> set[StepName]:
 
 
 def to_restore(journal: RemediationStatus) -> set[StepName]:
-    return _since(journal, StepName.RESTORE) & _LASTING
+    # The owner clears remediation-in-progress only when it makes a Machine.
+    unconsumed = journal.control_plane and journal.replacement_needed is False
+    attempted = _since(journal, StepName.RESTORE)
+    return attempted & _LASTING | ({StepName.MARK} if unconsumed and attempted & _DELETIONS else set())
 
 
 def _since(journal: RemediationStatus, undo: StepName) -> set[StepName]:

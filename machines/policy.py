@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, WithJsonSchema, field_validator, model_validator
 
 from machines.selectors import Selector
-from machines.values import Amount, Duration, Model, Name, QualifiedName, Time, rules
+from machines.values import Amount, Duration, Model, Name, OpenModel, QualifiedName, Time, rules
 
 HEALTH = "HealthCheckSucceeded"
 HOLD = "ExternallyRemediated"
@@ -77,7 +77,7 @@ class Freeze(Model):
     unfrozen_grace_period: Duration = "1m"
     """Time that Nodes get to report after an outage, before any machine fails or is repaired."""
     unreachable_nodes: Annotated[str, Field(pattern=_UNREACHABLE, max_length=5)] = "60%"
-    """Freeze when this share of a cluster's or a zone's Nodes is Ready=Unknown. Or Never."""
+    """Freeze when this share of a cluster's or a zone's Nodes is Ready=Unknown or missing. Or Never."""
 
 
 class TemplateRef(Model):
@@ -107,7 +107,9 @@ class Action(Model):
     effect: Literal["Restart", "Replace"] | None = None
     """Template and Webhook only. Restart, the default, keeps the machine and its etcd member."""
     drain_timeout: Duration | None = None
-    """Webhook on a plain Node only: how long the drain may take. The default is 5m."""
+    """Webhook on a plain Node only: how long the drain may take. The default is 5m, and 0s means no deadline."""
+    on_drain_timeout: Literal["Proceed", "Hold"] | None = None
+    """What follows that deadline. Unset: Hold while the Node is Ready and an eviction is refused, else Proceed."""
 
     @model_validator(mode="after")
     def _fields_suit_the_type(self) -> Self:
@@ -117,9 +119,14 @@ class Action(Model):
             raise ValueError("webhook goes with type Webhook")
         if self.deletes and self.effect == "Restart":
             raise ValueError(f"type {self.type} replaces the machine, so its effect cannot be Restart")
-        if self.drain_timeout is not None and self.type != "Webhook":
-            raise ValueError("drainTimeout goes with type Webhook")
+        if self.drain_field and self.type != "Webhook":
+            raise ValueError(f"{self.drain_field} goes with type Webhook")
         return self
+
+    @property
+    def drain_field(self) -> str:
+        """The name of one that is set."""
+        return "drainTimeout" if self.drain_timeout else "onDrainTimeout" if self.on_drain_timeout else ""
 
     @property
     def deletes(self) -> bool:
@@ -251,8 +258,8 @@ class PolicySpec(Model):
                 raise ValueError(f"target {self.target} has no action {action.type}")
             if capi and action.template_ref and action.template_ref.namespace:
                 raise ValueError("for target ClusterAPI a template is in the policy's namespace")
-            if action.drain_timeout and self.target != "Node":
-                raise ValueError("drainTimeout goes with target Node")
+            if action.drain_field and self.target != "Node":
+                raise ValueError(f"{action.drain_field} goes with target Node")
         return self
 
     @property
@@ -281,7 +288,7 @@ class PolicyCondition(Model):
     last_transition_time: Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 
 
-class UnhealthyMachine(Model):
+class UnhealthyMachine(OpenModel):
     name: str
     state: str
     rule: str
@@ -293,9 +300,20 @@ class UnhealthyMachine(Model):
     hold: str | None = None
     """The reason code of what holds its repair."""
     hold_message: str | None = None
+    zone: str | None = None
+    """That of its Node, which it keeps when the Node goes."""
 
 
-class PolicyStatus(Model):
+class DarkScope(OpenModel):
+    """The cluster or a zone, frozen because too many of its Nodes are unreachable."""
+
+    zone: str = ""
+    """Empty for the whole cluster."""
+    reporting: int = 0
+    """How many of its Nodes report. The freeze lasts until more do, or no unreachable machine is left."""
+
+
+class PolicyStatus(OpenModel):
     observed_generation: int = 0
     expected_machines: int = 0
     current_healthy: int = 0
@@ -303,3 +321,4 @@ class PolicyStatus(Model):
     conditions: list[PolicyCondition] = []
     unhealthy: list[UnhealthyMachine] = []
     """Up to 100 machines that are not Running, the worst first."""
+    unreachable: list[DarkScope] = []

@@ -1,6 +1,6 @@
 """etcd quorum, from a measurement. A member that gave no answer is never counted as healthy."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -31,6 +31,10 @@ class Member:
     @property
     def reachable(self) -> bool:
         return self.health in ("healthy", "unhealthy")
+
+    @property
+    def dead_voter(self) -> bool:
+        return self.health == "down" and not self.learner
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,21 +68,23 @@ class Peer(NamedTuple):
     def control_plane(self) -> bool:
         return self.machine.control_plane or bool(self.node and self.node.control_plane)
 
-    @classmethod
-    def of(cls, machine: Machine, node: Node | None, nodes: Iterable[Node]) -> "Peer":
-        """A Machine that names no Node yet may have one all the same, and with it a member."""
-        alike = (
-            n for n in nodes if machine.provider_id and n.provider_id == machine.provider_id and not machine.joined
-        )
-        return cls(machine, node or next(alike, None))
+    @property
+    def etcd_only(self) -> bool:
+        return (self.node if self.node and self.node.control_plane else self.machine).etcd_only
 
     def claims(self, members: Sequence[Member]) -> list[Member]:
         """The members that could be this machine's: by Node name, else by peer address."""
-        name = self.node.name if self.node else self.machine.node_name
+        name = self.node.name if self.node else self.machine.own_node_name
         addresses = {*self.machine.addresses, *(self.node.addresses if self.node else ())}
         return [m for m in members if name and m.name == name] or [
             m for m in members if any(urlsplit(url).hostname in addresses for url in m.peer_urls)
         ]
+
+
+def down_voter(survey: Survey, joiner: Peer) -> str:
+    """The name of a member that keeps the machine from joining: etcd admits nobody while a voter is down."""
+    own = joiner.claims(survey.members)
+    return next((m.name for m in survey.members if m.dead_voter and m.name and m not in own), "")
 
 
 class Quorum(NamedTuple):
@@ -93,6 +99,9 @@ class Quorum(NamedTuple):
 def assess(survey: Survey, victim: Peer, others: Sequence[Peer], *, keeps_member: bool, orphan: str = "") -> Quorum:
     """May the victim go? With `keeps_member` it only restarts, so the others must hold the present quorum alone."""
     if survey.external and not survey.error:
+        if host := next((h for peer in (victim, *others) for h in peer if h and h.etcd_sign), None):
+            remedy = "set etcd.access to Direct, with etcd.endpoints and a client certificate in etcd.secretName"
+            return Quorum("EtcdUnreachable", f"etcd is said to be external, but {host.name} {host.etcd_sign}; {remedy}")
         return Quorum("", "etcd is external")
     if survey.error or not survey.members:
         return Quorum("EtcdUnreachable", survey.error or "etcd listed no members")
@@ -109,8 +118,11 @@ def assess(survey: Survey, victim: Peer, others: Sequence[Peer], *, keeps_member
 
     member = own[0] if own else None
     rest = [m for m in survey.members if m is not member]
-    if joining := [m for m in rest if m.learner or not m.name]:
+    joining = [m for m in rest if m.learner or not m.name]
+    # Nobody finishes joining while a voter is down, so a dead member would wait for ever.
+    if joining and not (member and member.dead_voter):
         return Quorum("EtcdQuorum", f"member {joining[0].label} is still joining", member)
+    rest = [m for m in rest if not m.learner]
 
     hosts = {members[0].id: machine for members, machine in claimed if len(members) == 1}
     healthy = [(m, hosts[m.id]) for m in rest if m.health == "healthy" and m.id in hosts]

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from machines.policy import Action, ClusterRef, EtcdAccess, TemplateRef
 from machines.snapshots import Snapshot
-from machines.values import NEVER, Model, Name, Time, rules, seconds
+from machines.values import NEVER, Model, Name, OpenModel, Time, rules, seconds
 
 Phase = Literal["Waiting", "Running", "Succeeded", "Failed", "Cancelled"]
 FINISHED = ("Succeeded", "Failed", "Cancelled")
@@ -17,6 +17,9 @@ EXHAUSTED = "NoActionLeft"
 TAKEN_OVER = "HostTakenOver"
 DRY_RUN = "DryRun"
 SUPERSEDED = "Superseded"
+TIMED_OUT = "NoReplacement"
+NOT_NEEDED = "ReplacementNotNeeded"
+GONE = "MachineGone"
 
 
 class StepName(StrEnum):
@@ -45,7 +48,7 @@ REQUESTS = frozenset({StepName.DELETE, StepName.HAND_OVER, StepName.CREATE_REMED
 IRREVERSIBLE = REQUESTS | {StepName.REMOVE_MEMBER}
 
 
-class Step(Model):
+class Step(OpenModel):
     name: StepName
     rung: int = 0
     state: Literal["Started", "InDoubt", "Retrying", "Waiting", "Done", "Failed", "Withdrawn"]
@@ -100,7 +103,7 @@ class RemediationSpec(Model):
         return self.machine or MachineRef(name=f"etcd-member-{self.etcd_member}", uid=f"member-{self.etcd_member}")
 
 
-class Gate(Model):
+class Gate(OpenModel):
     """One gate's answer."""
 
     name: str
@@ -108,7 +111,7 @@ class Gate(Model):
     message: str
 
 
-class MemberReport(Model):
+class MemberReport(OpenModel):
     id: str
     name: str
     role: str
@@ -116,28 +119,53 @@ class MemberReport(Model):
     detail: str = ""
 
 
-class Baseline(Model):
+class Baseline(OpenModel):
     """The newest machines of a lineage when a repair began. It tells replacements from them without a clock."""
 
     lineage: str
     created: int
     uids: list[str]
+    name: str | None = None
+    """Plain Nodes only: one with this name is a replacement too."""
+    group: str | None = None
+    """Plain Nodes only: so is one of this autoscaled group."""
 
 
-class Replacement(Model):
+class Replacement(OpenModel):
     name: str
     uid: str
     running_since: Time | None = None
 
 
-class RemediationStatus(Model):
+class OwnerRef(OpenModel):
+    kind: str
+    name: str
+    uid: str
+
+
+class NodeReport(OpenModel):
+    """How a Node stood when its repair acted. Only a later report shows that it has recovered."""
+
+    uid: str = ""
+    """Empty if the machine had no Node."""
+    resource_version: str = ""
+    conditions: str = ""
+    """A digest of their types and statuses."""
+    heartbeat: str = ""
+
+
+class RemediationStatus(OpenModel):
     phase: Phase | None = None
     reason: str = ""
     message: str = ""
     retry_count: int = 0
+    reset_by_hand: bool | None = None
+    """Its retry count began with a manual repair."""
     cause: str = ""
     """What is wrong with the machine. Empty for a manual repair of a machine that was not Failed."""
     rung: int = 0
+    rung_failure: str | None = None
+    """Why the rung before this one was given up."""
     action: Action | None = None
     next: StepName | None = None
     """The task that is due."""
@@ -146,6 +174,10 @@ class RemediationStatus(Model):
     members: list[MemberReport] = []
     """etcd as last measured for this repair."""
     replacement: Replacement | None = None
+    replacement_needed: bool | None = None
+    """False once its owner had as many machines as it wants without one."""
+    sought_since: Time | None = None
+    """Since when this finished repair looks for the machine that carries its retry count on."""
 
     # Copied at admission, so that a repair can finish after its policy or its machine is gone.
     cluster: ClusterRef | None = None
@@ -153,10 +185,17 @@ class RemediationStatus(Model):
     control_plane: bool = False
     node_name: str = ""
     boot_id: str = ""
+    node_before: NodeReport | None = None
     baseline: Baseline | None = None
+    owner: OwnerRef | None = None
+    """The set, deployment or control plane that would make the replacement."""
     member: str = ""
     """The id of the machine's etcd member."""
     powered_off: bool = False
+    provider_busy: bool | None = None
+    """The provider has said that it is at work, so asking again starts nothing new."""
+    evicted_at: Time | None = None
+    """When its drain first evicted a pod."""
 
     started_at: Time | None = None
     rung_deadline: Time | None = None
@@ -186,7 +225,7 @@ class RemediationStatus(Model):
     @property
     def committed(self) -> bool:
         """This rung is past an irreversible step, so it must be carried through."""
-        return self._on_rung(IRREVERSIBLE, "Done") is not None
+        return self._on_rung(IRREVERSIBLE, "Done") is not None or bool(self.provider_busy)
 
     @property
     def in_doubt(self) -> Step | None:
@@ -234,17 +273,35 @@ class RemediationStatus(Model):
         taken = [s for s in self.steps if s.name in IRREVERSIBLE and s.state not in ("Retrying", "Withdrawn")]
         return taken[-1].updated_at.timestamp() if taken else None
 
+    @property
+    def tried_at(self) -> float | None:
+        """When it acted, or else evicted pods. None: it does not count toward the retry limit."""
+        return self.acted_at or (self.evicted_at.timestamp() if self.evicted_at else None)
+
+    @property
+    def ever_handed_over(self) -> bool:
+        """On any rung, and even if the order was withdrawn."""
+        return any(step.name == StepName.HAND_OVER for step in self.steps)
+
 
 @dataclass(slots=True, kw_only=True)
 class Remediation(Snapshot):
     created: float
     spec: RemediationSpec
     status: RemediationStatus
+    deleting: bool = False
+    finalizers: tuple[str, ...] = ()
+    problem: str = ""
+    """Why it cannot be read whole. `spec` and `status` then hold the fields that could, and nobody may write it."""
 
     @classmethod
     def draft(cls, namespace: str, name: str, spec: RemediationSpec) -> Self:
         """One that is not stored yet."""
         return cls(namespace=namespace, name=name, uid="", created=0.0, spec=spec, status=RemediationStatus())
+
+    @property
+    def called_off(self) -> bool:
+        return self.spec.cancelled or self.deleting
 
     @property
     def stops_others(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from machines.policy import RemediationRules
-from machines.remediation import Baseline, Remediation
+from machines.remediation import Remediation
 from machines.snapshots import Earlier, Machine, RetryLimits
 from machines.values import seconds
 
@@ -45,9 +45,11 @@ def attempt(
         return not stretches or bad_since - max(stretches) < min_healthy_period
 
     # The API server's clock orders them, as each worker journals by its own.
-    known = [_earlier(max(made_by, key=lambda r: (r.created, r.status.acted_at or 0)))] if made_by else []
-    # The owner's annotation can raise a count and never lower it. A repair of this very machine is newer than it.
-    if machine.marked and not any(r.spec.subject.uid == machine.uid for r in made_by):
+    known = [_earlier(max(made_by, key=lambda r: (r.created, r.status.tried_at or 0)))] if made_by else []
+    # The owner's annotation can raise a count and never lower it. A repair of this very machine is newer than it,
+    # and the owner counts on through a manual repair.
+    outdated = any(r.spec.subject.uid == machine.uid for r in made_by) or any(e.reset_by_hand for e in known)
+    if machine.marked and not outdated:
         known.append(machine.marked._replace(running_since=machine.marked.at if machine.joined else None))
     if not (relapses := [earlier for earlier in known if relapse(earlier)]):
         return Attempt()
@@ -62,16 +64,11 @@ def _cancelled_retry(repair: Remediation) -> bool:
 def _earlier(repair: Remediation) -> Earlier:
     status = repair.status
     since = status.replacement.running_since if status.replacement else None
-    at = status.acted_at or repair.created
-    return Earlier(repair.spec.subject.name, at, status.retry_count, status.rung, since.timestamp() if since else None)
-
-
-def baseline(victim: Machine, siblings: Iterable[Machine]) -> Baseline:
-    machines = [victim, *siblings]
-    newest = max(machine.created for machine in machines)
-    uids = sorted({machine.uid for machine in machines if machine.created == newest})
-    return Baseline(lineage=victim.lineage, created=int(newest), uids=uids)
-
-
-def newer(machine: Machine, than: Baseline) -> bool:
-    return machine.created >= than.created and machine.uid not in than.uids
+    return Earlier(
+        machine=repair.spec.subject.name,
+        at=status.tried_at or repair.created,
+        retry_count=status.retry_count,
+        rung=status.rung,
+        running_since=since.timestamp() if since else None,
+        reset_by_hand=repair.spec.manual or bool(status.reset_by_hand),
+    )

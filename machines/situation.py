@@ -3,7 +3,6 @@
 The watcher fills it from its snapshots and a worker from direct reads, so both decide with the same code.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +31,10 @@ class Situation:
     survey: Survey | None = None
     heir: str = ""
     """The plain Node that has taken over its host."""
+    control_plane_owner: Owner | None = None
+    """The cluster's control plane object, if it is of a kind that we read."""
+    admitted_dead: bool = False
+    """Its repair is running, and its member was dead at the admission."""
 
     @property
     def owner(self) -> Owner | None:
@@ -61,6 +64,13 @@ class Situation:
         return assess(self.survey, victim, self.others, keeps_member=not self.action.replaces, orphan=orphan)
 
     @property
+    def member_dead(self) -> bool:
+        """Such a repair goes first: etcd admits nobody meanwhile, and loses no tolerance by the removal."""
+        if not self.quorum:
+            return self.admitted_dead
+        return bool(self.quorum.member and self.quorum.member.dead_voter)
+
+    @property
     def leads(self) -> bool:
         return bool(self.survey and self.quorum and self.quorum.member and self.quorum.member.id == self.survey.leader)
 
@@ -71,12 +81,6 @@ def heir_of(machine: Machine, others: Iterable[Peer]) -> str:
         return ""
     alike = (peer for peer in others if peer.machine.lineage == machine.lineage and peer.machine.uid != machine.uid)
     return next((m.name for m, node in alike if m.created > machine.created or (node and node.ready)), "")
-
-
-def before(version: str, minor: int) -> bool:
-    """Whether a Kubernetes version is known to be older than 1.`minor`."""
-    found = re.match(r"v?1\.(\d+)", version)
-    return found is not None and int(found[1]) < minor
 
 
 def orphan(request: RemediationSpec) -> Machine:

@@ -45,6 +45,10 @@ class Host(Snapshot):
     created: float = 0.0
     deleting: bool = False
     control_plane: bool = False
+    """It runs an API server or an etcd member."""
+    etcd_only: bool = False
+    etcd_sign: str = ""
+    """What shows that etcd runs on it, in words; empty if nothing does."""
     provider_id: str = ""
     addresses: tuple[str, ...] = ()
     pause: str = ""
@@ -59,6 +63,10 @@ class Node(Host):
     kubelet_version: str = ""
     managed: bool = False
     """A Machine owns it."""
+    shut_down: bool = False
+    """Its cloud says so."""
+    heartbeat: str = field(default="", compare=False)
+    """When its kubelet last posted a status. It is only ever compared with an earlier value."""
 
     @property
     def ready(self) -> bool:
@@ -77,6 +85,8 @@ class Earlier(NamedTuple):
     retry_count: int
     rung: int = -1
     running_since: float | None = None
+    reset_by_hand: bool = False
+    """It, or an earlier repair of its chain, was a manual one."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -88,12 +98,22 @@ class Machine(Host):
     node_name: str = ""
     joined: bool = False
     """It has had a Node, so a missing one is gone and not merely late."""
+    unlinked: bool = False
+    """We have found its Node, and its own controller has not."""
+    namesake: bool = False
+    """The Node of that name runs on another host."""
+    node_doubt: str = ""
+    """Why we cannot tell whether it has a Node, in words."""
+    failure: Condition | None = None
+    """Its provider has given up on it, for this reason."""
     provisioned_at: float = 0.0
     owner_kind: str = ""
     owner_name: str = ""
     owner_uid: str = ""
     lineage: str = ""
     """Shared with the machines that could replace it."""
+    group: str = ""
+    """The autoscaled group of a plain Node."""
     owner_timeout: float = NEVER
     """How long its own controller lets it be bad before replacing it."""
     bare: bool = False
@@ -103,7 +123,11 @@ class Machine(Host):
     outdated: bool = False
     owner_hook: bool = False
     """Its owner removes its etcd member during deletion."""
+    owner_removes_member: bool = False
+    """Its set has a controller that does so by other means, as Rancher's have."""
     our_hook: bool = False
+    order: Condition | None = None
+    """OwnerRemediated=False: a standing order to its owner, who answers in the reason."""
     at_hooks: bool = False
     """Its deletion has reached the pre-terminate hooks."""
     marked: Earlier | None = None
@@ -111,11 +135,15 @@ class Machine(Host):
     mirrored: frozenset[str] = frozenset()
     """The surfaced condition types on it that we wrote."""
 
-    def own(self, node: Node | None) -> Node | None:
-        """Gardener names a Node before it exists, so a bad, older one on another host is a predecessor's."""
-        if not node or self.joined or node.ready or node.created > self.created:
-            return node
-        return node if self.provider_id and self.provider_id == node.provider_id else None
+    @property
+    def has_node_ref(self) -> bool:
+        """Its own controllers know of its Node."""
+        return self.joined and not self.unlinked
+
+    @property
+    def own_node_name(self) -> str:
+        """Empty where the name would lead to another host."""
+        return "" if self.namesake else self.node_name
 
     def owners(self, find: "Callable[[str, str], Owner | None]") -> "list[Owner]":
         """Its owner, then that one's. `find` looks one up by kind and name."""
@@ -142,9 +170,19 @@ class Owner(Snapshot):
     parent_uid: str = ""
     parent_name: str = ""
     runs_control_plane: bool = False
+    remediates: bool = True
+    """It acts on OwnerRemediated."""
     replicas: int = 0
+    """How many machines it wants."""
     rolling: bool = False
     kubernetes_version: str = ""
+    oldest_version: str = ""
+    """That of a control plane's oldest machine."""
+    joins_by_kubeadm: bool = False
+    preflight_checks: frozenset[str] = frozenset()
+    """Those that it runs before it makes a machine."""
+    blocked: str = ""
+    """Why it can make no machine, in its own words."""
     initialised: bool = False
     external_etcd: bool = False
     limits: RetryLimits = RetryLimits()  # noqa: RUF009 (immutable)
@@ -162,6 +200,8 @@ class ClusterInfo(Snapshot):
     ready_at: float = 0.0
     """The later of the moments at which those two became true."""
     wanted_version: str = ""
+    control_plane: tuple[str, str] = ("", "")
+    """The kind and name of that object."""
 
     @classmethod
     def missing(cls, name: str) -> "ClusterInfo":

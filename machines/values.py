@@ -39,6 +39,12 @@ class Model(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
+class OpenModel(Model):
+    """A part of a status. Fields that a later release wrote are kept, so that two releases can run side by side."""
+
+    model_config = ConfigDict(extra="allow")
+
+
 def rules(*checks: tuple[str, str]) -> Json:
     """Schema extras that make the API server enforce (CEL rule, message) pairs."""
     return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in checks]}

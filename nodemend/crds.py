@@ -88,7 +88,8 @@ def _schema(model: type[BaseModel], *, defaults: bool) -> Json:
             (node["additionalProperties"],) = node.pop("patternProperties").values()
         result: dict[str, Any] = {key: value for key, value in node.items() if key not in dropped and value is not None}
         if "properties" in result:
-            del result["additionalProperties"]
+            if result.pop("additionalProperties"):
+                result["x-kubernetes-preserve-unknown-fields"] = True
             result["properties"] = {name: convert(child) for name, child in result["properties"].items()}
             if "default" in result:
                 result["default"] = {}  # the server then fills in each field's own default

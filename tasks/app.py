@@ -42,10 +42,12 @@ def store() -> Store:
     return Store(connect, _ERRORS)
 
 
-def send(task: str, args: Sequence[object]) -> None:
+def send(task: str, args: Sequence[object], enqueued: float | None = None) -> None:
+    """`enqueued` is when the task was due. A step's is by Redis's clock, the only one that sender and worker share."""
+    headers = {"enqueued": enqueued or time.time()}
     with app.producer_or_acquire() as producer:
         try:
-            app.send_task(PREFIX + task, args, headers={"enqueued": time.time()}, ignore_result=True, producer=producer)
+            app.send_task(PREFIX + task, args, headers=headers, ignore_result=True, producer=producer)
         except _ERRORS as error:
             producer.connection.collect()  # it may lead to a server that is no longer the primary
             raise Unreachable(f"cannot reach Redis: {error}") from error

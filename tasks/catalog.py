@@ -87,7 +87,9 @@ def _names(args: tuple[object, ...], kwargs: dict[str, object], kind: str) -> tu
 def _step(name: StepName) -> Callable[..., str]:
     def body(*args: object, **kwargs: object) -> str:
         namespace, remediation = _names(args, kwargs, "Remediation")
-        return steps.run(_bench.context, name, namespace, remediation)
+        enqueued = getattr(current_task.request, "enqueued", None)
+        queued_s = _bench.store.now() - enqueued if isinstance(enqueued, int | float) else 0.0
+        return steps.run(_bench.context, name, namespace, remediation, queued_s)
 
     return body
 

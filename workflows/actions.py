@@ -6,17 +6,16 @@ from clusters import capi, nodes
 from clusters.errors import ClusterError
 from clusters.remediators import Remediator, works_on_nodes
 from clusters.target import machine_path
-from machines import plan
-from machines.journal import Outcome
+from machines import drain, hooks, plan
+from machines.journal import POLL_S, Outcome
 from machines.policy import HAND_OVER, HEALTH
 from machines.remediation import Step, StepName
 from machines.situation import Situation
 from machines.snapshots import Condition, Earlier, status_of
-from machines.values import Json, seconds, span
+from machines.values import Json, seconds
 from machines.verdicts import SIGNATURE
 from workflows.job import Job
 
-DRAIN_TIMEOUT = "5m"
 TROUBLE = {StepName.CALL_WEBHOOK: "WebhookError", StepName.CREATE_REMEDIATOR: "TemplateError"}
 
 
@@ -27,23 +26,18 @@ def cordon(job: Job, s: Situation) -> Outcome:
     return Outcome("Done", f"{s.node.name} takes no new pods")
 
 
-def drain(job: Job, s: Situation) -> Outcome:
+def drain_node(job: Job, s: Situation) -> Outcome:
     assert s.node
     job.confirm()
-    limit = seconds(s.action.drain_timeout or DRAIN_TIMEOUT)
-    late = s.now >= job.step.started_at.timestamp() + limit
     try:
-        left = nodes.evict(job.reader.workload, s.node)
+        evictions = nodes.evict(job.reader.workload, s.node, int(s.now / POLL_S))
     except ClusterError as error:
-        if not late:
-            raise
-        left = [str(error)]
-    if not left:
-        return Outcome("Done", "no pod is left that must go")
-    cause = left[0] + (f" (and {len(left) - 1} more)" if left[1:] else "")
-    if late:
-        return Outcome("Done", f"it ended at its deadline of {span(limit)}: {cause}", "DrainTimedOut")
-    return Outcome("Waiting", cause, "Draining")
+        evictions = [nodes.Eviction(str(error), refused=True)]
+    left = sorted((e for e in evictions if e.obstacle), key=lambda e: (not e.refused, e.obstacle))
+    obstacle = left[0].obstacle + (f" (and {len(left) - 1} more)" if left[1:] else "") if left else ""
+    elapsed = s.now - job.step.started_at.timestamp()
+    result = drain.outcome(s.action, s.node, obstacle, any(e.refused for e in left), elapsed)
+    return result._replace(evicted=any(e.evicted for e in evictions))
 
 
 def move_leadership(job: Job, s: Situation) -> Outcome:
@@ -72,7 +66,7 @@ def remove_member(job: Job, s: Situation) -> Outcome:
 
 def forget_endpoint(job: Job, s: Situation) -> Outcome:
     job.confirm()
-    nodes.forget_endpoint(job.reader.workload, s.machine.node_name)
+    nodes.forget_endpoint(job.reader.workload, s.machine.own_node_name)
     return Outcome("Done", "kubeadm's ClusterStatus does not list it")
 
 
@@ -99,23 +93,26 @@ def hand_over(job: Job, s: Situation) -> Outcome:
     if status_of(s.machine.conditions, HEALTH) != "False":
         raise ClusterError(f"an owner acts only once {HEALTH} is False")
     job.confirm()
-    if status_of(s.machine.conditions, HAND_OVER) != "False":  # the owner keeps its own progress in the reason
-        order = Condition(HAND_OVER, "False", "WaitingForRemediation", f"{SIGNATURE}every gate is open", s.now)
-        capi.write_conditions(job.management, s.machine, {HAND_OVER: order}, unchanged=True)
+    order = Condition(HAND_OVER, "False", hooks.ORDERED, f"{SIGNATURE}every gate is open", s.now)
+    capi.set_order(job.management, s.machine, order)
     return Outcome("Done", f"{s.machine.owner_kind} {s.machine.owner_name} is asked to replace it")
 
 
 def create_remediator(job: Job, s: Situation) -> Outcome:
     _allow(job, s)
     target, machine = remediator(job, job.step), s.machine
-    meta: Json = {"annotations": {"remediation.medik8s.io/node-name": machine.node_name}} if machine.node_name else {}
+    node_name = machine.own_node_name
+    meta: Json = {"annotations": {"remediation.medik8s.io/node-name": node_name}} if node_name else {}
+    if _beside_nodes(job, job.step) and machine.namesake:
+        raise ClusterError(f"Node {machine.node_name} is another host's, and the remediator would restart that one")
     if not _beside_nodes(job, job.step):
         owner = {"apiVersion": machine.api_version, "kind": "Machine", "name": machine.name, "uid": machine.uid}
         meta |= {"ownerReferences": [owner], "labels": {capi.CLUSTER_LABEL: machine.cluster}}
-    if body := target.prepare(meta):
+    if body := target.prepare(meta, s.now):
         job.confirm()
         target.create(body)
-    return Outcome("Done", f"{target.kind} {target.namespace}/{target.name} is created")
+    name = body["metadata"]["name"] if body else target.name
+    return Outcome("Done", f"{target.kind} {target.namespace}/{name} is created")
 
 
 def _beside_nodes(job: Job, step: Step) -> bool:
@@ -147,7 +144,7 @@ def call_webhook(job: Job, s: Situation) -> Outcome:
         "policy": repair.spec.policy,
         "cause": job.status.cause,
         "machine": {"name": s.machine.name, "uid": s.machine.uid, "providerID": s.machine.provider_id},
-        "node": {"name": s.machine.node_name, "addresses": s.node.addresses if s.node else ()},
+        "node": {"name": s.machine.own_node_name, "addresses": s.node.addresses if s.node else ()},
     }
     job.confirm()
     reply = job.context.connections.call_webhook(
@@ -186,13 +183,13 @@ def landed(job: Job) -> Outcome | None:
         if not any(member.health == "healthy" for member in s.survey.members):
             raise ClusterError("etcd has no quorum, so its member list may be out of date")
         return None
-    handed = name == StepName.HAND_OVER and machine and status_of(machine.conditions, HAND_OVER) == "False"
+    handed = name == StepName.HAND_OVER and machine and machine.order
     return found if handed or not machine or machine.deleting else None
 
 
 STEPS: dict[StepName, Callable[[Job, Situation], Outcome]] = {
     StepName.CORDON: cordon,
-    StepName.DRAIN: drain,
+    StepName.DRAIN: drain_node,
     StepName.MOVE_LEADERSHIP: move_leadership,
     StepName.ADD_HOOK: add_hook,
     StepName.REMOVE_MEMBER: remove_member,

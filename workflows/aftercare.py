@@ -6,11 +6,11 @@ from clusters import capi, nodes, remediators
 from clusters.errors import ApiError
 from clusters.kube import NODES
 from clusters.objects import deleting
-from machines import plan
+from machines import hooks, plan, recovery
 from machines.journal import Outcome
 from machines.policy import HAND_OVER
-from machines.remediation import StepName
-from machines.snapshots import Machine, status_of
+from machines.remediation import TAKEN_OVER, StepName
+from machines.snapshots import Machine
 from workflows.actions import remediator
 from workflows.job import Job
 
@@ -23,8 +23,8 @@ def release_hook(job: Job) -> Outcome:
     if not (machine := job.machine()):
         return Outcome("Done", "the Machine is gone")
     if not machine.deleting:
-        return Outcome("Waiting", "its owner has not deleted it yet", "WaitingForOwner")
-    if not machine.owner_hook or job.reader.info().deleting:
+        return Outcome("Waiting", hooks.owner_answer(machine) or "its owner has not deleted it yet", "WaitingForOwner")
+    if hooks.may_come_off(machine, job.reader.info()):
         if machine.our_hook:
             capi.set_hook(job.management, machine, present=False)
         return Outcome("Done", "its owner has no member left to remove, or the whole cluster is going")
@@ -37,7 +37,8 @@ def release_hook(job: Job) -> Outcome:
         return Outcome("Waiting", "its Node is being drained", "Deleting")
     if not (s := job.situation(measure=True)):
         return Outcome("Done", "the Machine is gone")
-    gone = bool(s.survey and s.survey.members and all(member.id != job.status.member for member in s.survey.members))
+    listed = [member.id for member in s.survey.members] if s.survey else []
+    gone = bool(listed and job.status.member and job.status.member not in listed)
     if s.quorum and s.quorum.refusal and not (gone and s.quorum.refusal == "EtcdQuorum"):
         return Outcome("Waiting", s.quorum.message, s.quorum.refusal)
     if not _release(job, s.machine):
@@ -83,6 +84,8 @@ def fence(job: Job) -> Outcome:
     node = job.reader.node(job.status.node_name)
     if not node or node.uid != job.repair.spec.subject.uid or node.boot_id != job.status.boot_id:
         return Outcome("Done", "the Node is gone, or has booted again")
+    if node.ready and job.status.node_before and recovery.changed(job.status.node_before, node):
+        return Outcome("Done", "the Node has reported again, and is Ready")
     job.confirm()
     if job.status.action and job.status.action.replaces:
         job.reader.workload.delete(NODES.path("", node.name), node.uid)
@@ -99,11 +102,12 @@ def withdraw(job: Job) -> Outcome:
     order = next((s for s in status.steps if s.name == StepName.HAND_OVER and s.state == "Done"), None)
     if order and (not machine or machine.deleting):
         return Outcome("Dropped", "its owner has acted already", changes={"phase": "Running", "rung": order.rung})
-    if machine and StepName.HAND_OVER in standing and status_of(machine.conditions, HAND_OVER) == "False":
-        capi.write_conditions(job.management, machine, {HAND_OVER: None}, unchanged=True)
-        # A write of the owner's that is under way can put it back, so the next run looks again.
-        return Outcome("Waiting", f"{HAND_OVER} is removed")
-    if machine and machine.our_hook:
+    if machine and StepName.HAND_OVER in standing:
+        ordered, machine = machine.order, capi.set_order(job.management, machine, None)
+        if ordered:  # the owner may be deleting it just now, so the next run looks again
+            return Outcome("Waiting", f"{HAND_OVER} is removed")
+    # After a hand-over the owner may write the order back and act on it, so the watcher takes that hook off later.
+    if machine and machine.our_hook and not (machine.deleting or machine.order or status.ever_handed_over):
         capi.set_hook(job.management, machine, present=False)
     owners = job.reader.owners(machine) if machine and not machine.deleting and StepName.MARK in standing else []
     if machine and owners and owners[0].in_progress and owners[0].in_progress.machine == machine.name:
@@ -125,14 +129,23 @@ def _stop_remediators(job: Job) -> str:
 
 
 def restore(job: Job) -> Outcome:
-    lasting = plan.to_restore(job.status)
+    lasting, status = plan.to_restore(job.status), job.status
+    on_node = lasting & {StepName.CORDON, StepName.FENCE}
+    if on_node and status.acted_at and status.reason != TAKEN_OVER:
+        node = job.reader.node(status.node_name)
+        if node and node.uid == job.repair.spec.subject.uid and not node.ready:
+            return Outcome("Waiting", f"Node {node.name} is not Ready")
     for target in _remediators(job):
         # Without the mark, self-node-remediation never drops its finalizer from an object whose Node is gone.
         if not (machine := job.machine()) or machine.deleting:
             target.mark_timed_out(job.context.now())
         target.remove()
-    if lasting - {StepName.CREATE_REMEDIATOR}:
-        nodes.restore(job.reader.workload, job.status.node_name, job.repair.spec.subject.uid)
+    if on_node:
+        nodes.restore(job.reader.workload, status.node_name, job.repair.spec.subject.uid)
+    if StepName.MARK in lasting and status.owner:
+        owner = job.reader.owner(status.owner.kind, status.owner.name)
+        if owner and owner.in_progress and owner.in_progress.machine == job.repair.spec.subject.name:
+            capi.set_mark(job.management, owner, None)
     return Outcome("Done", f"undone: {', '.join(sorted(lasting))}")
 
 

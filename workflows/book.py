@@ -1,10 +1,18 @@
 """One cluster's Remediations, indexed for the questions that admission asks."""
 
-from machines import progress, retries
-from machines.remediation import Remediation
+from collections.abc import Collection
+
+from clusters.ours import FINALIZER
+from machines import replacements
+from machines.remediation import TIMED_OUT, Remediation
 from machines.snapshots import Machine
-from workflows.tables import Index
+from workflows.tables import Index, MultiIndex
 from workflows.view import View
+
+
+def is_active(repair: Remediation) -> bool:
+    """Its cluster must be watched, even if no policy is left."""
+    return not repair.status.finished or bool(repair.status.next) or FINALIZER in repair.finalizers
 
 
 class Book:
@@ -14,26 +22,40 @@ class Book:
         self.of_machine: Index[str, Remediation] = Index(lambda r: r.spec.subject.uid)
         self.made: Index[str, Remediation] = Index(lambda r: r.status.replacement.uid if r.status.replacement else None)
         """By the UID of their replacement."""
-        self._seeking: Index[str, Remediation] = Index(_sought_lineage)
-        self._active: Index[bool, Remediation] = Index(lambda r: not r.status.finished or bool(r.status.next) or None)
-        self._control_plane: Index[bool, Remediation] = Index(lambda r: r.status.control_plane or None)
+        self._seeking: MultiIndex[str, Remediation] = MultiIndex(lambda r: replacements.sought(r.status))
+        self._having: MultiIndex[str, Remediation] = MultiIndex(_traits)
 
     def update(self, uid: str, new: Remediation | None) -> Remediation | None:
         """Returns what it replaces."""
         old = self.all.pop(uid, None)
         if new:
             self.all[uid] = new
-        for index in (self.of_machine, self.made, self._seeking, self._active, self._control_plane):
+        for index in (self.of_machine, self.made, self._seeking, self._having):
             index.update(old, new)
         return old
 
     @property
     def active(self) -> list[Remediation]:
-        return list(self._active[True])
+        return list(self._having["active"])
 
     @property
     def of_control_plane(self) -> list[Remediation]:
-        return list(self._control_plane[True])
+        return list(self._having["control plane"])
+
+    @property
+    def seeking(self) -> list[Remediation]:
+        return list(self._having["seeking"])
+
+    def unreadable(self, machine: Machine) -> Remediation | None:
+        """One that cannot be read, and is this machine's or may carry its retry count."""
+        for repair in self._having["unreadable"]:
+            status = repair.status
+            if machine.uid in (repair.spec.subject.uid, status.replacement and status.replacement.uid):
+                return repair
+            akin = status.baseline and machine.lineage == status.baseline.lineage
+            if akin and not status.replacement and replacements.follows(machine, repair):
+                return repair
+        return None
 
     def unfinished(self, machine_uid: str) -> list[Remediation]:
         """The one that counts comes first: one that is acting, else a manual one, else the oldest."""
@@ -55,49 +77,41 @@ class Book:
         latest = max(ended, key=lambda r: (r.created, r.status.finished_at, r.name), default=None)
         return latest if latest and latest.stops_others else None
 
+    def akin_seekers(self, machine: Machine) -> Collection[Remediation]:
+        """Those that look for a replacement among the machine's kind."""
+        return self._seeking.any_of(replacements.keys_of(machine))
+
     def seekers(self, machine: Machine) -> list[Remediation]:
         """Those that may yet claim the machine as their replacement."""
         if self.made[machine.uid]:
             return []
-        return [r for r in self._seeking[machine.lineage] if _follows(machine, r)]
+        return [r for r in self.akin_seekers(machine) if replacements.follows(machine, r) and not r.problem]
+
+    def unreplaced(self, machine: Machine) -> Remediation | None:
+        """A repair of the same owner's that has given up waiting for its replacement."""
+        waiting = (r for r in self.akin_seekers(machine) if r.status.reason == TIMED_OUT and not r.status.replacement)
+        return next((r for r in waiting if r.status.replacement_needed is None), None)
 
     def candidate(self, repair: Remediation) -> Machine | None:
-        """The first machine made for the same owner since the repair began, and not claimed by another."""
-        if repair.status.replacement:
-            return self._view.machines.get(repair.status.replacement.uid)
-        if (lineage := _sought_lineage(repair)) is None:
+        """Its replacement, or else the first machine made since the repair began, and not claimed by another."""
+        keys, claimed = replacements.sought(repair.status), repair.status.replacement
+        if not any(keys):
+            return self._view.machines.get(claimed.uid) if claimed else None
+        if not self.may_claim(repair):
             return None
-        # Every seeker that could claim is served in turn, so two that are written side by side never pick the same.
-        seekers = sorted(filter(self.may_claim, self._seeking[lineage]), key=_turn)
-        free = (
-            [m for m in self._view.by_lineage[lineage] if not m.deleting and not self.made[m.uid]]
-            if repair in seekers
-            else []
-        )
-        free = sorted((m for m in free if any(_follows(m, r) for r in seekers)), key=lambda m: (m.created, m.name))
-        for seeker in seekers if free else ():
-            found = next((machine for machine in free if _follows(machine, seeker)), None)
-            if seeker.uid == repair.uid:
-                return found
-            if found:
-                free.remove(found)
-        return None
+        seekers = filter(self.may_claim, self._seeking.any_of(keys))
+        free = (m for m in self._view.by_lineage.any_of(keys) if not m.deleting and not self.made[m.uid])
+        return replacements.assign(seekers, free).get(repair.uid)
 
     def may_claim(self, repair: Remediation) -> bool:
-        """An owner replaces a Machine once it is gone. A plain Node lingers, since no controller deletes it."""
-        victim = self._view.machines.get(repair.spec.subject.uid)
-        return victim is None or victim.deleting or victim.bare
+        return replacements.may_claim(repair.status, self._view.machines.get(repair.spec.subject.uid))
 
 
-def _sought_lineage(repair: Remediation) -> str | None:
-    status = repair.status
-    return status.baseline.lineage if status.baseline and progress.seeks_replacement(status) else None
-
-
-def _follows(machine: Machine, repair: Remediation) -> bool:
-    baseline = repair.status.baseline
-    return bool(baseline and machine.uid != repair.spec.subject.uid and retries.newer(machine, baseline))
-
-
-def _turn(repair: Remediation) -> tuple[bool, float, str]:
-    return repair.status.finished, repair.status.acted_at or 0.0, repair.name
+def _traits(repair: Remediation) -> list[str]:
+    traits: dict[str, object] = {
+        "active": is_active(repair),
+        "control plane": repair.status.control_plane,
+        "seeking": any(replacements.sought(repair.status)),
+        "unreadable": repair.problem,
+    }
+    return [trait for trait, present in traits.items() if present]

@@ -5,6 +5,7 @@ from functools import partial
 from operator import attrgetter
 
 from machines.freeze import FRESH_S, Outage
+from machines.matching import LastNode
 from machines.policy import ClusterRef
 from machines.snapshots import Machine, Node, Owner, Policy
 from machines.values import NEVER
@@ -13,7 +14,7 @@ from workflows.judging import Judge
 from workflows.link import STARTING
 from workflows.management import Management
 from workflows.repairs import Repairs
-from workflows.store import CALM, Calm, Entry, ProbeResult
+from workflows.store import CALM, NODE_OF, Calm, Entry, ProbeResult
 from workflows.tracking import Coverage
 from workflows.view import View
 
@@ -30,6 +31,7 @@ class Cluster:
         self._dirty: dict[str, None] = {}
         self._unreported: dict[Coverage, None] = {}
         self._loaded = self._started = self._swept = False
+        self._server, self._paused = "", False
         self._calm: Calm | None = None
         """What Redis has on record."""
         self.view = View(management, ref, self)
@@ -39,6 +41,7 @@ class Cluster:
 
     def close(self) -> None:
         self.view.close()
+        self.view.hosts.forget()
         for field in (CALM, *self.judge.tracked):
             self._edge.save(str(self.ref), field, None)
 
@@ -67,7 +70,13 @@ class Cluster:
         else:
             self.judge.policies.pop(name, None)
         policies = self.judge.policies
-        self.view.freezer.use((c.spec.freeze.unreachable_nodes for c in policies.values()), self._edge.now())
+        self.view.freezer.use(c.spec.freeze.unreachable_nodes for c in policies.values())
+        self.view.recount()
+        if policy and policy.spec and not self._started:
+            earlier = reports.earlier_status(policy)
+            self.view.freezer.resume(policy.spec.freeze.unreachable_nodes, earlier.unreachable)
+            self.view.hosts.listed_zones |= {entry.name: entry.zone for entry in earlier.unhealthy if entry.zone}
+            self.view.rematch()
         self.view.probe_for(min(policies, default=""))
         selectors = [c.spec.selector for c in [policies.get(name)] if c]
         for uid, machine in self.view.machines.items():
@@ -84,8 +93,10 @@ class Cluster:
         if new and not (old and _selected_by(old) == _selected_by(new)):
             self.judge.reselect(new.uid)
         self.touch(machine.uid)
-        if not (old and new) or old.deleting != new.deleting:
-            self._touch_all(r.spec.subject.uid for r in self.repairs.book.seekers(machine))
+        if not (old and new) or (old.deleting, old.outdated) != (new.deleting, new.outdated):
+            self._touch_all(r.spec.subject.uid for r in self.repairs.book.akin_seekers(machine))
+            if self.repairs.book.unreplaced(machine):
+                self._touch_all(list(self.repairs.holds))
         if machine.control_plane:
             self.repairs.surveys.touch_dependants()
 
@@ -102,8 +113,12 @@ class Cluster:
         """Owners matter to repairs alone."""
         for uid in self._under_repair():
             machine = self.view.machines.get(uid)
-            if machine and (machine.owner_uid == owner.uid or not owner.parent_uid):
+            if not machine or machine.owner_uid == owner.uid or not owner.parent_uid:
                 self.touch(uid)
+        self._touch_all(repair.spec.subject.uid for repair in self.repairs.book.seeking)
+
+    def selects(self, node: Node) -> bool:
+        return any(coverage.spec.selector.matches(node.labels) for coverage in self.judge.policies.values())
 
     def rivals_changed(self) -> None:
         for uid in self.view.machines:
@@ -140,6 +155,12 @@ class Cluster:
         # A watcher that was this slow to get here has been through an outage of its own.
         if isinstance(calm, Calm) and 0 <= now - calm.at < _RECENT_S and now < self._management.link.began + FRESH_S:
             self._calm = calm
+        self.judge.joinable_since = self._calm.since if self._calm else now
+        for field, entry in list(stored.items()):
+            if isinstance(entry, LastNode):
+                self.view.hosts.resume(field.removeprefix(NODE_OF), entry)
+                del stored[field]
+        self.view.rematch()
         self.judge.stored, self._loaded = stored, True
         self.stir()
 
@@ -147,9 +168,11 @@ class Cluster:
 
     def settle(self, now: float) -> None:
         view = self.view
+        if not self._loaded:  # no Node is matched before we know what an earlier watcher matched
+            return
         outage = view.look(now)
         # A start is no outage, so nothing is written about it.
-        if not self._loaded or (outage is STARTING and not self._started and now < view.began + FRESH_S):
+        if outage is STARTING and not self._started and now < view.began + FRESH_S:
             return
         self._see(outage, now)
         while view.knows_machines and self._dirty:
@@ -168,10 +191,19 @@ class Cluster:
         view.outbox.flush(now)
 
     def _see(self, outage: Outage | None, now: float) -> None:
-        freezer = self.view.freezer
-        if freezer.see(outage, now):
-            if not self._started and not outage and self._calm:
-                freezer.carry_over(self._calm.since)
+        view, freezer = self.view, self.view.freezer
+        changed = freezer.see(outage, now)
+        if changed and not self._started and not outage and self._calm:
+            freezer.carry_over(self._calm.since)
+        # Another server may show stale Nodes, and a paused Cluster's Machines get no nodeRef.
+        server, paused = view.nodes.server or self._server, bool(view.info.pause)
+        if self._server not in ("", server) or (self._paused and not paused):
+            freezer.start_grace(now)
+            changed = True
+        self._server, self._paused = server, paused
+        if view.knows_machines and view.knows_nodes:
+            changed |= freezer.review(now)
+        if changed:
             self.freeze_changed()
         self._started = True
 
@@ -203,6 +235,7 @@ class Cluster:
         """Drop the records of machines that went while no watcher ran."""
         if not self._swept and self.view.knows_nodes:
             self._swept = True
+            self.view.hosts.sweep()
             for uid in self.judge.stored.keys() - self.view.machines.keys():
                 del self.judge.stored[uid]
                 self._edge.save(str(self.ref), uid, None)
@@ -221,10 +254,10 @@ class Cluster:
     def note_calm(self, now: float) -> None:
         """Keep on record that the cluster was in view, so that a restart need not count as an outage."""
         since, policies = self.view.freezer.calm_since, self.judge.policies.values()
-        if since is None or any(coverage.exceeded for coverage in policies):
+        if since is None or self._paused or any(coverage.exceeded for coverage in policies):
             self._forget_calm()
         else:
-            self._calm = Calm(at=now, since=max([since, *(coverage.calmed_at for coverage in policies)]))
+            self._calm = Calm(at=now, since=max([since, self.judge.joinable_since, *(c.calmed_at for c in policies)]))
             self._edge.save(str(self.ref), CALM, self._calm)
 
     def _forget_calm(self) -> None:

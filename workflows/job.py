@@ -11,11 +11,13 @@ from clusters.kube import within
 from machines import gates, health, slots
 from machines.gates import Answer
 from machines.journal import ACT_WITHIN_S, CLAIM_S
+from machines.matching import LastNode
 from machines.policy import EtcdAccess
 from machines.quorum import Peer
-from machines.remediation import Remediation, Step, StepName
+from machines.remediation import IRREVERSIBLE, Remediation, Step, StepName
 from machines.situation import Situation, heir_of, orphan
 from machines.snapshots import Machine
+from machines.values import Json
 from workflows.reading import Context, Reader
 
 _TRANSIT_S = 1.0
@@ -38,6 +40,8 @@ class Job(ExitStack):
         self.management = context.connections.management
         self.sent = False
         """The request has been let go, so an error may no longer mean that nothing happened."""
+        self.changes: Json = {}
+        """Fields of the status to be written however the step ends."""
 
     @cached_property
     def etcd(self) -> Etcd:
@@ -69,16 +73,18 @@ class Job(ExitStack):
             return None
         assert status.action
         try:
-            peer = Peer(machine, machine.own(reader.node(machine.node_name)))
+            peer = reader.peer(machine, self._last_node())
         except ClusterError:
             if not status.committed or machine.bare:
                 raise
-            peer = Peer(machine, None)
+            peer = Peer(replace(machine, control_plane=status.control_plane), None)
+        machine = peer.machine
         others: list[Peer] = []
         removed = status.done(StepName.REMOVE_MEMBER) and not machine.bare  # a bare one was just read from there
         if peer.control_plane:
-            peers, nodes = reader.control_plane(has_nodes=(info.initialised or machine.joined) and not removed)
-            peer, others = Peer.of(*peer, nodes), [p for p in peers if p.machine.uid != machine.uid]
+            peers = reader.control_plane(has_nodes=(info.initialised or machine.joined) and not removed)
+            others = [p for p in peers if p.machine.uid != machine.uid]
+        preflight = status.action.deletes and not (peer.control_plane or status.committed or spec.manual)
         selecting = {name: p for name, p in policies.items() if p.selector.matches(machine.labels) or spec.etcd_member}
         return Situation(
             now=self.context.now(),
@@ -92,16 +98,25 @@ class Job(ExitStack):
             hold_all=hold_all,
             others=others,
             heir=heir_of(machine, others),
+            control_plane_owner=reader.owner(*info.control_plane) if preflight else None,
         )
 
-    def check(self, s: Situation) -> None:
+    def _last_node(self) -> LastNode | None:
+        """What the watcher knew of the machine's Node at the admission."""
+        status, gone = self.status, self.status.cause == health.NODE_GONE
+        uid = status.node_before.uid if status.node_before else ""
+        if not (status.node_name and (uid or gone)):
+            return None
+        return LastNode(status.node_name, uid, control_plane=status.control_plane, seen_go=gone)
+
+    def check(self, s: Situation, *, in_doubt: bool) -> None:
         """Raise Held unless every gate that a worker can see for itself is still open."""
-        if cause := self._unwarranted(s):
+        if cause := self._unwarranted(s, in_doubt):
             raise Held(Answer("NoLongerWarranted", True, cause))
         if hold := gates.first_hold(gates.answers(s)):
             raise Held(hold)
 
-    def _unwarranted(self, s: Situation) -> str:
+    def _unwarranted(self, s: Situation, in_doubt: bool) -> str:
         spec, status, policy = self.repair.spec, self.status, s.policies.get(self.repair.spec.policy)
         if s.machine.deleting:
             return "someone else is deleting the machine"
@@ -119,15 +134,18 @@ class Job(ExitStack):
             for symptom in health.symptoms(policy.checks, health.Sight(s.machine, node, s.cluster, True))
         }
         recovered = (status.cause and not bad) if spec.manual else status.cause not in bad
+        earlier = (step for step in status.steps if step.name in IRREVERSIBLE and step.rung < status.rung)
+        if (in_doubt or any(earlier)) and not bad and node and not node.ready:
+            return ""  # no rule may match a Node that has not come back
         return "the machine has recovered" if recovered and not status.lost_member else ""
 
     def confirm(self) -> None:
         """The last thing before a step acts: it is still admitted, holds its slot, and has not been stalled."""
         repair, context = self.repair, self.context
         current = ours.read_remediation(self.management, repair.namespace, repair.name)
-        if not (current and current.uid == repair.uid and self.step in current.status.steps):
+        if not (current and current.uid == repair.uid and self.step in current.status.steps) or current.problem:
             raise ClusterError("the step is no longer ours")
-        if not self.status.committed and (current.status.phase != "Running" or current.spec.cancelled):
+        if not self.status.committed and (current.status.phase != "Running" or current.called_off):
             raise Held(Answer("NoLongerWarranted", True, "it was cancelled or held at the last moment"))
         note = ours.read_note(self.management, context.namespace, ours.slots_name(self.reader.ref))
         if repair.uid not in slots.decode(note.data if note else {}):

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from clusters import objects
 from clusters.kube import NODES
-from machines import health, lifecycle, verdicts
+from machines import health, lifecycle, matching, verdicts
 from machines.freeze import Frost
 from machines.gates import Answer
 from machines.health import Finding, Sight
 from machines.lifecycle import State
 from machines.policy import HEALTH, HOLD, SURFACED_LIMIT
-from machines.snapshots import Condition, Machine, Policy, Snapshot
-from machines.values import NEVER, Json
+from machines.snapshots import Condition, Machine, Node, Policy, Snapshot
+from machines.values import NEVER
 from workflows import metrics
 from workflows.outbox import Priority
 from workflows.store import Entry
@@ -33,6 +34,8 @@ class Judge:
         """What Redis held at our start, until each machine has been resumed from it."""
         self.moved: dict[Coverage, None] = {}
         """The policies whose machines changed since the last `take_moved`."""
+        self.joinable_since = 0.0
+        """The latest moment at which an etcd voter was down, or may have been for all we know."""
         self._uncertain: set[str] = set()
         self._unjudged: dict[str, None] = {}
 
@@ -54,8 +57,8 @@ class Judge:
         self.tracked[machine.uid] = Tracked(machine, first_seen=now)
 
     def frost(self, coverage: Coverage, machine: Machine | None) -> Frost:
-        node = self.view.node(machine) if machine else None
-        frost = self.view.freezer.frost(coverage.spec.freeze.unreachable_nodes, node.zone if node else "")
+        zone = self.view.hosts.zone(machine) if machine else ""
+        frost = self.view.freezer.frost(coverage.spec.freeze.unreachable_nodes, zone)
         return frost._replace(thawed_at=max(frost.thawed_at, coverage.calmed_at))
 
     def judge(self, uid: str, repairing: bool, now: float) -> float:
@@ -64,13 +67,16 @@ class Judge:
             return NEVER
         machine, view = tracked.machine, self.view
         node = view.node(machine)
-        tracked.node_gone = tracked.node_gone and node is None and machine.joined
-        sight = Sight(machine, node, view.info, tracked.node_gone, tracked.first_seen)
-        if not view.knows_nodes or (sight.blind and not machine.deleting and tracked.verdicts):
+        if not view.knows_nodes:
             self._unjudged[uid] = None
-            self._confirm_gone(tracked)
             return NEVER
         self._unjudged.pop(uid, None)
+        # A read from before an outage may have been one of another cluster.
+        tracked.node_gone = tracked.node_gone and node is None and machine.joined and not view.freezer.blind
+        seen = max(tracked.first_seen, tracked.joinable_since)
+        sight = Sight(machine, node, view.info, tracked.node_gone, seen, down_voter=tracked.down_voter)
+        if sight.blind and not machine.deleting and tracked.verdicts:
+            self._confirm_gone(tracked)
 
         changed, wake = False, NEVER
         for verdict in tracked.verdicts.values():
@@ -81,6 +87,7 @@ class Judge:
                 goal = State.REMEDIATING if repairing and record.state != State.DELETED else State.DELETED
             else:
                 not_before = self.frost(coverage, machine).ends(coverage.grace)
+                sight = sight if node else sight._replace(grace=coverage.grace)
                 verdict.finding = health.judge(coverage.name, coverage.spec.checks, sight, record, now, not_before)
                 goal = State.REMEDIATING if repairing else verdict.finding.health
                 wake = min(wake, verdict.finding.deadline if verdict.finding.deadline > now else NEVER)
@@ -122,9 +129,7 @@ class Judge:
             self._release(uid, tracked.verdicts.pop(name))
             self._save(uid, tracked, now)
         tracked.covered |= bool(covering)
-        rival = next(
-            (f"{r.kind} {r.name}" for r in self.view.rivals if r.selects(machine, self.view.node(machine))), ""
-        )
+        rival, first_sight = self.view.rival(machine), not tracked.verdicts
         holder, stored = self.view.holder(machine), self.stored.pop(uid, None)
         for coverage in covering:
             _note(coverage.rivalled, uid, rival)
@@ -134,6 +139,18 @@ class Judge:
                 earlier = stored.get(coverage.name) if isinstance(stored, dict) else None
                 shown = verdicts.ours(holder.conditions, HEALTH) if holder else None
                 tracked.verdicts[coverage.name] = Verdict(coverage, health.resume(coverage.name, earlier, shown, now))
+        failed = any(verdict.record.failed for verdict in tracked.verdicts.values())
+        if first_sight and machine.control_plane and not failed and any(c.acts(uid) for c in covering):
+            tracked.joinable_since = self.joinable_since
+
+    def note_down_voter(self, uid: str, voter: str, now: float) -> None:
+        """`voter` keeps the machine from joining etcd, or is empty. The startup timeout starts again after it."""
+        tracked = self.tracked[uid]
+        if voter or tracked.down_voter:
+            self.joinable_since = now
+        if voter != tracked.down_voter:
+            tracked.down_voter, tracked.joinable_since = voter, now
+            self._touch(uid)
 
     def _release(self, uid: str, verdict: Verdict) -> None:
         coverage = verdict.coverage
@@ -162,15 +179,17 @@ class Judge:
         self.view.edge.save(str(self.view.ref), uid, records or None)
 
     def _confirm_gone(self, tracked: Tracked) -> None:
-        view, uid, name = self.view, tracked.machine.uid, tracked.machine.node_name
+        view, machine = self.view, tracked.machine
+        uid, name = machine.uid, machine.node_name
 
-        def confirmed(found: Json | None) -> None:
+        def confirmed(found: Node | None) -> None:
             tracked.node_gone = found is None and tracked.machine.node_name == name
             due = view.edge.now() + (_RECHECK_NODE_S if found else 0)  # else the watch is about to bring it
             view.timers.set((self, "node", uid), due, partial(self._touch, uid))
 
-        def read() -> Json | None:
-            return view.edge.connections.workload(view.ref).find(NODES.path("", name))
+        def read() -> Node | None:
+            raw = view.edge.connections.workload(view.ref).find(NODES.path("", name))
+            return matching.match(machine, objects.node(raw), (), None)[1] if raw else None
 
         if not view.freezer.blind:
             view.timers.set((self, "node", uid), view.edge.now() + 5 * _RECHECK_NODE_S, partial(self._touch, uid))

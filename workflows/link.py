@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clusters.errors import ApiError, Unreachable
-from machines.freeze import FRESH_S, Outage
+from machines.freeze import BLIP_S, FRESH_S, Outage
 from machines.values import NEVER
 from workflows.edge import Edge, Subscription
 from workflows.store import ProbeResult
@@ -36,6 +36,7 @@ class Link:
         self._edge, self._timers, self._cluster, self._policy, self._changed = edge, timers, cluster, policy, changed
         self.began, self._error = edge.now(), ""
         self._sent = self._answers = self._answered_at = 0.0
+        self._failing_since: float | None = None
         self._send()
         timers.set((self, "stale"), self.began + FRESH_S, changed)
 
@@ -53,7 +54,9 @@ class Link:
             if table.trouble and not (result.error or throttled):
                 feed.nudge()
         before = self.outage(now)
-        self._answers, self._answered_at, self._error = result.sent, now, result.error
+        self._failing_since = (self._failing_since or result.sent) if result.error else None
+        brief = self._answered_at and not self._error and now < (self._failing_since or now) + BLIP_S
+        self._answers, self._answered_at, self._error = result.sent, now, "" if brief else result.error
         # On whole seconds, so that many clusters' probes can be bundled.
         due = now + _AFTER_FAILURE_S if result.error else math.ceil(now + _PAUSE_S)
         self._timers.set((self, "send"), due, self._send)

@@ -98,10 +98,10 @@ class Management:
         return self.tables[source].get(ref.namespace, ref.name) if source else ClusterInfo(name="", uid="")
 
     def owners(self, target: Target, machine: Machine) -> list[Owner]:
-        def find(kind: str, name: str) -> Owner | None:
-            return self.tables[target.owners[kind]].get(machine.namespace, name) if kind in target.owners else None
+        return machine.owners(partial(self.owner, target, machine.namespace))
 
-        return machine.owners(find)
+    def owner(self, target: Target, namespace: str, kind: str, name: str) -> Owner | None:
+        return self.tables[target.owners[kind]].get(namespace, name) if kind in target.owners else None
 
     def event(
         self, subject: Machine | Policy | Remediation, reason: str, message: str, *, warning: bool = False

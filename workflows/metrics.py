@@ -12,6 +12,7 @@ HOLDS = Gauge("nodemend_holds", "Failed machines whose repair is held, by reason
 FROZEN = Gauge("nodemend_frozen_policies", "Frozen policies, by cause", ["reason"])
 INVALID = Gauge("nodemend_invalid_policies", "Policies with Valid=False")
 RUNNING = Gauge("nodemend_repairs_running", "Running Remediations, by their reason", ["reason"])
+FREEZES = Counter("nodemend_freezes", "Times that a policy became frozen")
 REPAIRS = Counter("nodemend_repairs", "Remediations that finished, by phase", ["phase"])
 REQUESTS = Counter("nodemend_watcher_requests", "The watcher's requests besides lists and watches", ["result"])
 FAULTS = Counter("nodemend_faults", "Errors in nodemend's own code")

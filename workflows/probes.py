@@ -37,7 +37,7 @@ class Probes:
         try:
             spec = self._spec(namespace, policy)
             reader = Reader(self._context, spec.cluster(namespace))
-            peers, _ = reader.control_plane(has_nodes=False)
+            peers = reader.control_plane(has_nodes=False)
             owners = reader.owners(peers[0].machine) if peers else []
             return reader.survey(spec.etcd, owners[0] if owners else None)
         except ClusterError as error:

@@ -1,16 +1,19 @@
 """What a worker knows: direct reads from the API servers and etcd, and nothing remembered."""
 
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from clusters import objects, ours
+from clusters import karpenter, objects, ours
 from clusters.connections import Connections
-from clusters.errors import ClusterError
+from clusters.errors import ApiError, ClusterError
 from clusters.kube import CONNECT_S, NODES, POLICIES, Kube
 from clusters.target import NODE_CHECKS, Source
 from clusters.targets import TARGETS
+from machines import matching
+from machines.matching import LastNode
 from machines.policy import ClusterRef, EtcdAccess, PolicySpec
 from machines.quorum import Peer, Survey
 from machines.remediation import MachineRef
@@ -29,6 +32,7 @@ class Context:
     """The wall clock, for what is written down."""
     stopwatch: Callable[[], float]
     """A clock that never steps, for how long we have taken."""
+    sleep: Callable[[float], object] = time.sleep
 
 
 class Reader:
@@ -53,6 +57,18 @@ class Reader:
         raw = self.workload.find(NODES.path("", name), CONNECT_S) if name else None
         return objects.node(raw) if raw else None
 
+    def peer(self, machine: Machine, last: LastNode | None) -> Peer:
+        """The machine with its Node. All Nodes are listed only where no name leads to one."""
+        name = matching.node_name(machine, last)
+        named = self.node(name)
+        sought = machine.provider_id and not (machine.node_name or named) and self.info().initialised
+        alike = [
+            objects.node(raw)
+            for raw in (self.workload.each(NODES.path()) if sought else ())
+            if objects.dig(raw, "spec", "providerID") == machine.provider_id
+        ]
+        return Peer(*matching.match(machine, named, alike, last))
+
     def info(self) -> ClusterInfo:
         if not self.target.clusters:
             return ClusterInfo(name="", uid="")
@@ -60,8 +76,11 @@ class Reader:
         return found or ClusterInfo.missing(self.ref.name)
 
     def owners(self, machine: Machine) -> list[Owner]:
-        known = self.target.owners
-        return machine.owners(lambda kind, name: self._find(known[kind], name) if kind in known else None)
+        return machine.owners(self.owner)
+
+    def owner(self, kind: str, name: str) -> Owner | None:
+        found: Owner | None = self._find(self.target.owners[kind], name) if kind in self.target.owners else None
+        return found
 
     def hold_all(self) -> str:
         return ours.hold_all(ours.read_note(self.management, self._context.namespace, ours.HOLD_ALL))
@@ -81,23 +100,39 @@ class Reader:
         rivals: list[Rival] = self._list(NODE_CHECKS, self.workload, "") if node else []
         if self.target.rivals:
             rivals += self._list(self.target.rivals, self.management, self.ref.namespace)
-        return any(rival.selects(machine, node) for rival in rivals)
+        if any(rival.selects(machine, node) for rival in rivals):
+            return True
+        try:
+            source = karpenter.SOURCE
+            return karpenter.made(node) and bool(
+                karpenter.rival(self._list(source, self.workload, "", source.selector))
+            )
+        except ApiError:
+            return True
 
-    def control_plane(self, *, has_nodes: bool) -> tuple[list[Peer], list[Node]]:
-        """Its machines, and its Nodes. Without `has_nodes` the workload cluster is not asked."""
+    def control_plane(self, *, has_nodes: bool) -> list[Peer]:
+        """Its machines, with their Nodes. Without `has_nodes` the workload cluster is not asked."""
         listed = (self.workload.items(NODES.path(), {"labelSelector": role}) for role in objects.CONTROL_PLANE_ROLES)
         nodes = {node.name: node for raws in (listed if has_nodes else ()) for node in map(objects.node, raws)}
-        if self.target.machines:
-            selector = self.target.control_plane_selector(self.ref)
-            machines: list[Machine] = self._list(self.target.machines, self.management, self.ref.namespace, selector)
-        else:
-            machines = list(filter(None, map(self.target.machine_of, nodes.values())))
-        peers = [
-            Peer.of(m, nodes.get(m.node_name) or (self.node(m.node_name) if has_nodes else None), nodes.values())
-            for m in machines
-            if m.cluster == self.ref.name and (m.control_plane or m.node_name in nodes)
-        ]
-        return peers, list(nodes.values())
+        if not (source := self.target.machines):
+            return [Peer(machine, node) for node in nodes.values() if (machine := self.target.machine_of(node))]
+
+        def peer(machine: Machine) -> Peer:
+            named = nodes.get(machine.node_name)
+            if has_nodes and machine.control_plane and not named:
+                named = self.node(machine.node_name)
+            alike = [node for node in nodes.values() if machine.provider_id and node.provider_id == machine.provider_id]
+            return Peer(*matching.match(machine, named, alike, None))
+
+        def peers(selector: str) -> list[Peer]:
+            machines: list[Machine] = self._list(source, self.management, self.ref.namespace, selector)
+            return [found for m in machines if m.cluster == self.ref.name and (found := peer(m)).control_plane]
+
+        selector = self.target.control_plane_selector(self.ref)
+        labelled = peers(selector)
+        # A MachineSet's hosts may run etcd too, and their Machines lack the control plane's label.
+        unmatched = nodes.keys() - {node.name for _, node in labelled if node}
+        return peers("") if selector and unmatched else labelled
 
     def survey(self, access: EtcdAccess, owner: Owner | None) -> Survey:
         with closing(self._context.connections.etcd(self.ref, access)) as etcd:

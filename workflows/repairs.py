@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Callable
 from functools import partial
 
+import structlog
+
 from clusters import ours
 from clusters.kube import REMEDIATIONS
-from machines import admission, progress
+from machines import admission, finished, quorum
 from machines.case import Case, Decision
 from machines.gates import MEASURING, Answer
 from machines.lifecycle import State
-from machines.remediation import SUPERSEDED, MachineRef, Remediation, RemediationSpec
+from machines.remediation import SUPERSEDED, Gate, MachineRef, Remediation, RemediationSpec
 from machines.slots import Slot
 from machines.values import NEVER, seconds
 from workflows import metrics
@@ -21,6 +23,7 @@ from workflows.judging import Judge
 from workflows.management import Management
 from workflows.outbox import Priority
 from workflows.slots import SlotKeeper
+from workflows.strays import Strays
 from workflows.surveys import Surveys
 
 # A member that hangs takes 2 s to measure, so that starts this long before its machine fails.
@@ -33,6 +36,8 @@ LEEWAY_S = 3.0
 _REWORD_S = 10.0
 _CONTENDED = ("MaxInFlight", "ControlPlaneBusy")
 
+log = structlog.get_logger()
+
 
 class Repairs:
     def __init__(self, judge: Judge, touch: Callable[[str], None], stir: Callable[[], None]) -> None:
@@ -43,6 +48,9 @@ class Repairs:
         self.surveys = Surveys(self._view, touch)
         self._cases = Cases(judge, self.book, self.slots, self.surveys)
         self._dispatcher = Dispatcher(self._view)
+        self._strays = Strays(self._view, touch)
+        self._overruled: set[str] = set()
+        """The Remediations whose stored step is no longer the one that is due."""
         self.holds: dict[str, Answer] = {}
         """By machine UID."""
         self._held_at: dict[str, float] = {}
@@ -54,6 +62,11 @@ class Repairs:
             self._touch(repair.spec.subject.uid)
             if repair.status.replacement:
                 self._touch(repair.status.replacement.uid)
+        if new and new.problem and not (old and old.problem):
+            log.warning("a Remediation cannot be read, so it stands still", name=new.name, cause=new.problem)
+        if any(repair.problem for repair in filter(None, (old, new))):
+            for held in self.holds:
+                self._touch(held)
         if new and not new.status.phase and not old:
             self._not_before[uid] = now + LEEWAY_S
         elif old and new and new.status.phase and not old.status.phase:
@@ -67,15 +80,21 @@ class Repairs:
             self._management.outbox.cancel(("journal", uid))
             self._dispatcher.forget(uid)
             self._not_before.pop(uid, None)
+            self._overruled.discard(uid)
         elif old:
             _announce(self._management, old, new)
 
     def review(self, uid: str, now: float) -> float:
         """Decide on the machine's Remediations, and whether it needs one. Returns when to look again."""
-        hold, wake = None, NEVER
+        hold, repairs = None, list(self.book.of_machine[uid])
         self.surveys.release(uid)
-        for repair in list(self.book.of_machine[uid]):
+        self._watch_joining(uid, now)
+        wake = self._strays.review(uid, repairs, now)
+        for repair in repairs:
             case = self._cases.case(repair, now)
+            if repair.problem:
+                hold = hold or self._stand_still(case)
+                continue
             decision = self._decide(case)
             wake = min(wake, decision.wake, self._apply(case, decision))
             hold = hold or decision.hold
@@ -88,7 +107,15 @@ class Repairs:
 
     def dispatch(self, uid: str, now: float) -> float:
         """Enqueue the steps that are due, or have stalled. Returns when the next is."""
-        return min((self._dispatcher.dispatch(repair, now) for repair in self.book.of_machine[uid]), default=NEVER)
+        repairs = (r for r in self.book.of_machine[uid] if not (r.problem or r.uid in self._overruled))
+        return min((self._dispatcher.dispatch(repair, now) for repair in repairs), default=NEVER)
+
+    def _stand_still(self, case: Case) -> Answer:
+        """A Remediation that cannot be read may be at any step, so it keeps whatever it has."""
+        repair = case.repair
+        self.slots.want(repair.uid, self.slots.taken.get(repair.uid))
+        self._management.outbox.cancel(("journal", repair.uid))
+        return Answer("Paused", True, f"Remediation {repair.name} cannot be read: {repair.problem}")
 
     def _decide(self, case: Case) -> Decision:
         repair, uid = case.repair, case.repair.spec.subject.uid
@@ -101,27 +128,37 @@ class Repairs:
         elif _may_be_early(case):
             return Decision(repair.status, wake=not_before)
         if case.situation and repair.spec.machine and not case.finding and not self._view.freezer.blind:
-            return Decision(
-                repair.status, wants_slot=repair.status.keeps_slot(case.now)
-            )  # its Node is being looked for
+            # Its machine has not been judged yet.
+            return Decision(repair.status, wants_slot=repair.status.keeps_slot(case.now))
         # An earlier Remediation must have ended, and taken its marks back, before this one makes the same.
         case.deferred |= any(
             other.uid != repair.uid and (other.status.next or not other.status.finished)
             for other in self.book.of_machine[uid]
         )
+        # One that is deleted outright would leave nobody to undo its steps.
+        case.deferred |= case.has_slot and ours.FINALIZER not in repair.finalizers
         decision = admission.decide(case)
         if decision.hold and decision.hold.name != MEASURING and decision.status.reason == repair.status.reason:
             shown = self.holds.get(uid)
             if shown and shown.name == decision.hold.name and case.now < self._held_at[uid] + _REWORD_S:
-                decision = decision._replace(
-                    status=decision.status.but(message=shown.message, gates=repair.status.gates)
-                )
+                same = _closed(decision.status.gates) == _closed(repair.status.gates)
+                gates = repair.status.gates if same else decision.status.gates
+                wake = self._held_at[uid] + _REWORD_S if gates != decision.status.gates else NEVER
+                status = decision.status.but(message=shown.message, gates=gates)
+                decision = decision._replace(status=status, wake=min(decision.wake, wake))
         return decision._replace(wake=min(decision.wake, not_before))
 
     def _apply(self, case: Case, decision: Decision) -> float:
         repair, management, key = case.repair, self._management, ("journal", case.repair.uid)
         self.slots.want(repair.uid, self._slot(case) if decision.wants_slot else None)
         kube, again = self._view.edge.connections.management, partial(self._touch, repair.spec.subject.uid)
+        overruled = (decision.status.phase, decision.status.next) != (repair.status.phase, repair.status.next)
+        self._overruled.add(repair.uid) if overruled else self._overruled.discard(repair.uid)
+        protected, work_left = ours.FINALIZER in repair.finalizers, admission.leaves_work(case, decision)
+        if work_left and not (protected or repair.deleting):
+            add = partial(ours.set_finalizer, kube, repair, present=True)
+            management.outbox.want(key, Priority.FAILURE, add, management.remediations.absorb, again)
+            return NEVER
         if decision.status != repair.status:
             in_the_way = len(self.book.unfinished(repair.spec.subject.uid)) > 1
             urgent = repair.status.needs_slot or decision.status.needs_slot or in_the_way
@@ -131,13 +168,40 @@ class Repairs:
                 key, Priority.FAILURE if urgent else Priority.ROUTINE, job, management.remediations.absorb, again
             )
             return NEVER
+        if protected and not (work_left or self._may_soon_work(case, decision)):
+            self._drop_finalizer(case, again)
+            return NEVER
         management.outbox.cancel(key)
         if not repair.status.finished:
             return NEVER
         periods = (seconds(c.spec.remediation.min_healthy_period) for c in self._judge.policies.values())
-        if case.now >= expiry(repair, management) and progress.needed(case, max(periods, default=0.0)):
+        if case.now >= expiry(repair, management) and finished.needed(case, max(periods, default=0.0)):
             return case.now + 3600
         return prune(repair, management, case.now)
+
+    def _may_soon_work(self, case: Case, decision: Decision) -> bool:
+        """It is about to be admitted, or its owner may write an order back."""
+        repair = case.repair
+        if case.cluster_gone or case.secret_gone:
+            return False
+        if not repair.status.phase or (decision.hold and decision.hold.name == MEASURING):
+            return True
+        hooked = bool(case.machine and case.machine.our_hook)
+        return repair.status.ever_handed_over and (hooked or self._strays.guards(repair.spec.subject.uid, case.now))
+
+    def _drop_finalizer(self, case: Case, again: Callable[[], None]) -> None:
+        repair, management = case.repair, self._management
+
+        def dropped(result: Remediation) -> None:
+            if case.cluster_gone or case.secret_gone:
+                cause = "its Cluster" if case.cluster_gone else "the Secret that leads to its cluster"
+                message = f"{cause} is gone, so nothing more of the repair can be finished or undone"
+                management.event(repair, "FinalizerDropped", message, warning=True)
+            if not result.deleting:  # else that write has removed it, which the watch is about to say
+                management.remediations.absorb(result)
+
+        job = partial(ours.set_finalizer, self._view.edge.connections.management, repair, present=False)
+        management.outbox.want(("journal", repair.uid), Priority.ROUTINE, job, dropped, again)
 
     def _slot(self, case: Case) -> Slot:
         repair, s = case.repair, case.situation
@@ -153,7 +217,10 @@ class Repairs:
         """Create a Remediation for a Failed machine that has none. Any hold shows before it is stored."""
         management, key, machine = self._management, ("create", uid), self._view.machines.get(uid)
         lead = self._cases.leader(uid, acting=True) or self._cases.leader(uid, acting=False)
-        if not (lead and machine) or machine.deleting:
+        if machine and machine.deleting:  # only a Remediation has the means to take our hook off it
+            policies = [*self._judge.covering(machine).values(), *self._judge.policies.values()]
+            lead = policies[0] if policies and machine.our_hook else None
+        if not (lead and machine):
             management.outbox.cancel(key)
             return None, NEVER
         namespace = self._view.ref.namespace
@@ -161,16 +228,28 @@ class Repairs:
         name = next(name for name in names if not management.remediations.get(namespace, name))
         spec = RemediationSpec(policy=lead.name, machine=MachineRef(name=machine.name, uid=uid))
         decision = admission.decide(self._cases.case(Remediation.draft(namespace, name, spec), now))
-        if self.book.stopped_by(uid):
+        if self.book.unreadable(machine) or (self.book.stopped_by(uid) and not machine.deleting):
             management.outbox.cancel(key)
         else:
             urgent = decision.wants_slot or bool(decision.hold and decision.hold.name in (MEASURING, *_CONTENDED))
-            job = partial(
-                ours.create_remediation, self._view.edge.connections.management, namespace, {"name": name}, spec
-            )
+            imminent = decision.wants_slot or bool(decision.hold and decision.hold.name == MEASURING)
+            meta = {"name": name} | ({"finalizers": [ours.FINALIZER]} if imminent else {})
+            job = partial(ours.create_remediation, self._view.edge.connections.management, namespace, meta, spec)
             priority = Priority.FAILURE if urgent else Priority.ROUTINE
             management.outbox.want(key, priority, job, management.remediations.absorb, partial(self._touch, uid))
         return decision.hold, decision.wake
+
+    def _watch_joining(self, uid: str, now: float) -> None:
+        """Have etcd measured while a control plane machine has no Node, since a voter that is down excuses that."""
+        tracked = self._judge.tracked.get(uid)
+        if not (tracked and tracked.machine.control_plane):
+            return
+        machine = tracked.machine
+        acting = (name for name, verdict in tracked.verdicts.items() if verdict.coverage.acts(uid))
+        if machine.joined or machine.deleting or not (policy := min(acting, default="")):
+            self._judge.note_down_voter(uid, "", now)
+        elif (survey := self.surveys.fresh(policy, uid)) and not survey.error:
+            self._judge.note_down_voter(uid, quorum.down_voter(survey, self._view.peer(machine)), now)
 
     def _anticipate(self, uid: str, now: float) -> float:
         """Have etcd measured for a control plane machine that is about to fail. Returns when that is due."""
@@ -211,8 +290,14 @@ class Repairs:
         self._stir()
 
 
+def _closed(gates: list[Gate]) -> list[str]:
+    return [gate.name for gate in gates if gate.holds]
+
+
 def _may_be_early(case: Case) -> bool:
     """Its machine or its policy may be on the way. Waiting behind another repair would only repeat that one."""
+    if case.machine and case.machine.deleting:
+        return False
     if case.objection:
         return case.objection.reason != SUPERSEDED
     return case.absent or not (case.finding or case.repair.spec.etcd_member)

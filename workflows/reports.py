@@ -4,12 +4,15 @@ import heapq
 from collections.abc import Callable
 from functools import partial
 
+from pydantic import ValidationError
+
 from clusters import ours
 from machines import gates
 from machines.lifecycle import SEVERITY, State
 from machines.policy import LISTED_UNHEALTHY, PolicyCondition, PolicyStatus, Status, UnhealthyMachine
 from machines.snapshots import Policy
 from machines.values import NEVER, moment, stamp
+from workflows import metrics
 from workflows.judging import Judge
 from workflows.management import Management
 from workflows.outbox import Priority
@@ -32,8 +35,7 @@ def report(judge: Judge, coverage: Coverage, again: Callable[[], object]) -> Non
     frozen = _frozen(judge, coverage)
     _announce(management, coverage, frozen)
     if not (judge.view.knows_machines and judge.view.knows_nodes):  # what was last counted is better than zeros
-        earlier = {key: value for key, value in policy.status.items() if key != "conditions"}
-        status = PolicyStatus.model_validate(earlier | {"observedGeneration": policy.generation})
+        status = earlier_status(policy).model_copy(update={"observed_generation": policy.generation})
         allowed: Fact = ("RemediationAllowed", "False", "Frozen", frozen[3])
         _write(management, policy, status, [_valid(coverage), frozen, allowed], again)
         return
@@ -46,6 +48,7 @@ def report(judge: Judge, coverage: Coverage, again: Callable[[], object]) -> Non
         current_healthy=coverage.states[State.RUNNING],
         remediations_allowed=left or 0,
         unhealthy=_unhealthy(judge, coverage),
+        unreachable=judge.view.freezer.dark_scopes(coverage.spec.freeze.unreachable_nodes),
     )
     allowed = ("RemediationAllowed", "True", "RemediationAllowed", limit.message)
     if (
@@ -61,6 +64,13 @@ def report(judge: Judge, coverage: Coverage, again: Callable[[], object]) -> Non
     _write(management, policy, status, [_valid(coverage), frozen, allowed, *_contested(coverage)], again)
 
 
+def earlier_status(policy: Policy) -> PolicyStatus:
+    try:
+        return PolicyStatus.model_validate({key: value for key, value in policy.status.items() if key != "conditions"})
+    except ValidationError:
+        return PolicyStatus()
+
+
 def frozen_before(policy: Policy) -> str:
     """The cause that an earlier watcher has announced already."""
     found = (c for c in policy.status.get("conditions") or () if (c.get("type"), c.get("status")) == ("Frozen", "True"))
@@ -73,7 +83,8 @@ def _valid(coverage: Coverage) -> Fact:
 
 def _frozen(judge: Judge, coverage: Coverage) -> Fact:
     freezer, threshold = judge.view.freezer, coverage.spec.freeze.unreachable_nodes
-    outages = [freezer.frost(threshold, zone).outage for zone in freezer.dark_zones(threshold) or [""]]
+    zones = [scope.zone for scope in freezer.dark_scopes(threshold)]
+    outages = [freezer.frost(threshold, zone).outage for zone in zones or [""]]
     if not outages[0]:
         return ("Frozen", "False", "NotFrozen", "the cluster is in view")
     return ("Frozen", "True", outages[0].reason, "; ".join({outage.message: None for outage in outages if outage}))
@@ -115,6 +126,7 @@ def _unhealthy(judge: Judge, coverage: Coverage) -> list[UnhealthyMachine]:
             detail=finding.detail[:_DETAIL_LIMIT] or None,
             hold=hold and hold.name,
             hold_message=hold and hold.message,
+            zone=judge.view.hosts.zone(tracked.machine) or None,
         )
         listed.append(entry)
     return listed
@@ -123,6 +135,7 @@ def _unhealthy(judge: Judge, coverage: Coverage) -> list[UnhealthyMachine]:
 def _announce(management: Management, coverage: Coverage, frozen: Fact) -> None:
     before, coverage.frozen = coverage.frozen, frozen[2] if frozen[1] == "True" else ""
     if coverage.frozen and coverage.frozen != before:
+        metrics.FREEZES.inc()
         management.event(coverage.policy, "Frozen", f"{frozen[2]}: {frozen[3]}", warning=True)
     elif before and not coverage.frozen:
         grace = coverage.spec.freeze.unfrozen_grace_period
@@ -143,7 +156,8 @@ def _write(
         for kind, value, reason, text in facts
     ]
     status = status.model_copy(update={"conditions": conditions})
-    if status.wire() == policy.status:
+    # The patch leaves the fields of a later release as they are, and an earlier release's CRD drops our newest.
+    if all(policy.status.get(field, []) == value for field, value in status.wire().items()):
         management.outbox.cancel(key)
         return
     job = partial(ours.write_policy_status, management.edge.connections.management, policy, status)

@@ -26,7 +26,7 @@ from workflows.store import Entry, Store
 from workflows.watcher import Watcher
 
 T = TypeVar("T")
-Send = Callable[[str, Sequence[object]], None]
+Send = Callable[[str, Sequence[object], float | None], None]
 
 # Threads are made on demand. Each API server has its own limit, so this only has to be more than hung ones can hold.
 _THREADS = 2048
@@ -108,8 +108,13 @@ class Runtime:
             waiting = [self.outgoing.get(), *(self.outgoing.get() for _ in range(self.outgoing.qsize()))]
             now = time.monotonic()
             with suppress(ClusterError):  # which shows as NoFreshView; the watcher sends again what is still due
-                for task, args in bundled((task, args) for queued, task, args in waiting if now - queued < FRESH_S):
-                    self._send(task, args)
+                fresh = [entry for entry in waiting if now - entry[0] < FRESH_S]
+                steps = [entry for entry in fresh if not entry[1].startswith("probe_")]
+                offset = self.records.now() - time.monotonic() if steps else 0.0
+                for queued, task, args in steps:
+                    self._send(task, args, queued + offset)
+                for task, args in bundled((task, args) for _, task, args in fresh if task.startswith("probe_")):
+                    self._send(task, args, None)
                     sent += 1
             if now > trimmed + FRESH_S:
                 with suppress(ClusterError):

@@ -70,7 +70,11 @@ class SlotKeeper:
         def needed(uid: str) -> bool:
             if uid in self._orphaned:
                 return now < self._orphaned[uid]
-            return repairs[uid].status.keeps_slot(now) or management.outbox.pending(("journal", uid))
+            return (
+                bool(repairs[uid].problem)
+                or repairs[uid].status.keeps_slot(now)
+                or management.outbox.pending(("journal", uid))
+            )
 
         new = {uid: slot for uid, slot in self.held.items() if needed(uid)} | self._wanted
         if new == self.held:

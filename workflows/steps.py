@@ -1,24 +1,28 @@
 """Running a repair step: journal it, do it, journal how it went. It is safe to run twice, late, or by hand."""
 
 from clusters import ours
-from clusters.errors import ApiError, ClusterError, Unreachable
-from machines import journal, plan
+from clusters.errors import ApiError, Busy, ClusterError, Unreachable
+from machines import control_plane, journal, plan, recovery
 from machines.journal import Outcome
-from machines.remediation import IRREVERSIBLE, Remediation, Step, StepName
+from machines.remediation import IRREVERSIBLE, REQUESTS, Remediation, Step, StepName
 from machines.values import seconds
 from workflows import actions, aftercare, metrics
 from workflows.job import Held, Job
 from workflows.reading import Context
 
 _CONFLICTS = 5
+# A provider's answer may never come again, so a journal that cannot be written is tried after each of these pauses.
+_RECORD_PAUSES_S = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 
 class Refused(Exception):
     """The step is not due. Nothing was changed."""
 
 
-def run(context: Context, name: StepName, namespace: str, remediation: str) -> str:
-    """Returns what happened, in a sentence."""
+def run(context: Context, name: StepName, namespace: str, remediation: str, queued_s: float = 0.0) -> str:
+    """Returns what happened, in a sentence. `queued_s` is how long the watcher's task has waited; 0 for a person's."""
+    if queued_s > journal.QUEUED_S:
+        raise Refused(f"it has waited {queued_s:.0f}s in the queue; it will be sent again if it is still due")
     began, kube = context.stopwatch(), context.connections.management
     repair = _due(context, name, ours.read_remediation(kube, namespace, remediation), f"{namespace}/{remediation}")
     earlier = journal.open_step(repair.status, name)
@@ -34,7 +38,7 @@ def run(context: Context, name: StepName, namespace: str, remediation: str) -> s
     in_doubt = name in IRREVERSIBLE and earlier is not None and earlier.state != "Retrying"
     with Job(context, repair, step, began) as job:
         outcome = _attempt(job, in_doubt)
-    _record(context, repair, step, outcome)
+    _record(context, repair, step, outcome._replace(changes=job.changes | outcome.changes))
     metrics.STEP_DURATION.labels(name, outcome.state).observe(context.stopwatch() - began)
     return f"{repair.spec.subject.name}: {outcome.state}: {outcome.message}"
 
@@ -42,6 +46,8 @@ def run(context: Context, name: StepName, namespace: str, remediation: str) -> s
 def _due(context: Context, name: StepName, repair: Remediation | None, title: str) -> Remediation:
     if not repair:
         raise Refused(f"there is no Remediation {title}")
+    if repair.problem:
+        raise Refused(f"Remediation {title} cannot be read: {repair.problem}")
     status = repair.status
     tidying = name in (StepName.WITHDRAW, StepName.RESTORE) or (status.unsettled and status.unsettled.name == name)
     if not (status.cluster and status.cluster.namespace == repair.namespace) or (
@@ -81,6 +87,7 @@ def _attempt(job: Job, in_doubt: bool) -> Outcome:
                 "InDoubt" if doubtful else "Waiting" if waiting else "Retrying",
                 str(error),
                 actions.TROUBLE.get(name, ""),
+                provider_busy=isinstance(error, Busy),
             )
     raise AssertionError("the last round never continues")
 
@@ -94,7 +101,7 @@ def _advance(job: Job, in_doubt: bool) -> Outcome:
     if not (s := job.situation(measure=not status.committed)):
         return Outcome("InDoubt" if in_doubt else "Dropped", "the machine is gone", changes={"next": None})
     if not status.committed:
-        job.check(s)
+        job.check(s, in_doubt=in_doubt)
     elif s.heir:  # the watcher is about to see it too, and ends the repair
         return Outcome("InDoubt" if in_doubt else "Retrying", f"its providerID now belongs to Node {s.heir}")
     steps = [name] if in_doubt else plan.remaining(s, status)
@@ -102,10 +109,27 @@ def _advance(job: Job, in_doubt: bool) -> Outcome:
         return Outcome("Done", "an earlier attempt had its effect", plan=tuple(steps))
     if steps[:1] != [name]:
         return Outcome("Dropped", "it is not needed now", plan=tuple(steps))
-    return actions.STEPS[name](job, s)._replace(plan=tuple(steps[1:]))
+    if status.lost_member and s.action.deletes and (cause := control_plane.deletion_waits(s)):
+        return Outcome("Retrying" if name in IRREVERSIBLE else "Waiting", cause, "ControlPlaneBusy")
+    before = {"node_before": recovery.report(s.node)} if name in REQUESTS and s.node else {}
+    if before and s.node and not in_doubt:
+        job.changes = before | {"boot_id": s.node.boot_id}
+    outcome = actions.STEPS[name](job, s)._replace(plan=tuple(steps[1:]))
+    # What the Node reported while the provider was still at work does not show that it has power again.
+    return outcome._replace(changes=outcome.changes | before) if outcome.changes.get("powered_off") else outcome
 
 
 def _record(context: Context, repair: Remediation, step: Step, outcome: Outcome) -> None:
+    irreplaceable = outcome.evicted or (step.name in IRREVERSIBLE and outcome.state != "Retrying")
+    for pause in _RECORD_PAUSES_S if irreplaceable else ():
+        try:
+            return _write_outcome(context, repair, step, outcome)
+        except ClusterError:
+            context.sleep(pause)
+    return _write_outcome(context, repair, step, outcome)
+
+
+def _write_outcome(context: Context, repair: Remediation, step: Step, outcome: Outcome) -> None:
     kube, current = context.connections.management, repair
     for conflicts_left in reversed(range(2 * _CONFLICTS)):
         status = journal.ended(current.status, step, outcome, context.now())
@@ -117,6 +141,6 @@ def _record(context: Context, repair: Remediation, step: Step, outcome: Outcome)
             if not (error.conflict and conflicts_left):
                 raise
         fresh = ours.read_remediation(kube, repair.namespace, repair.name)
-        if not (fresh and fresh.uid == repair.uid and step in fresh.status.steps):
+        if not (fresh and fresh.uid == repair.uid and step in fresh.status.steps) or fresh.problem:
             return  # whoever took the step over will find what we did
         current = fresh

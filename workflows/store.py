@@ -9,6 +9,7 @@ from redis import Redis
 
 from clusters.errors import Unreachable
 from machines.health import Record
+from machines.matching import LastNode
 from machines.quorum import Survey
 from machines.values import Model
 
@@ -34,18 +35,24 @@ class Calm(Model):
     since: float
 
 
-Entry = dict[str, Record] | Calm
-"""A machine's records by policy, under its UID; or the cluster's own, under CALM."""
+Entry = dict[str, Record] | LastNode | Calm
+"""A machine's records by policy, under its UID; its Node, under NODE_OF and its UID; the cluster's own, under CALM."""
 CALM = "calm"
+NODE_OF = "node-of:"
+_NODE = TypeAdapter(LastNode)
 _RECORDS = TypeAdapter(dict[str, Record])
 
 
 def encode(entry: Entry) -> bytes:
+    if isinstance(entry, LastNode):
+        return _NODE.dump_json(entry)
     return entry.model_dump_json().encode() if isinstance(entry, Calm) else _RECORDS.dump_json(entry)
 
 
 def decode(field: str, data: bytes) -> Entry | None:
     try:
+        if field.startswith(NODE_OF):
+            return _NODE.validate_json(data)
         return Calm.model_validate_json(data) if field == CALM else _RECORDS.validate_json(data)
     except ValidationError:  # as good as lost, which is safe
         return None
@@ -59,6 +66,11 @@ class Store:
     def ping(self) -> None:
         with self._redis() as redis:
             redis.ping()
+
+    def now(self) -> float:
+        with self._redis() as redis:
+            whole, micros = redis.time()
+        return float(whole + micros / 1e6)
 
     def load(self, cluster: str) -> dict[str, Entry]:
         with self._redis() as redis:

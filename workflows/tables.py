@@ -1,6 +1,6 @@
 """The watcher's snapshots of one kind of object, and indexes over them."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Generic, TypeVar, cast
 
 from clusters.errors import ClusterError
@@ -17,6 +17,8 @@ class Table(Generic[S]):
         self.items: dict[tuple[str, str], S] = {}
         self.listed = False
         self.served = True
+        self.server = ""
+        """The API server that was last listed."""
         self.listing = False
         """True while `changed` is being told of a list, which does not say when things happened."""
         self.trouble: ClusterError | None = None
@@ -31,17 +33,17 @@ class Table(Generic[S]):
             if not self._outdated(news.item):
                 self._put((news.item.namespace, news.item.name), None if news.deleted else cast(S, news.item))
             return
-        before = (self.listed, self.served, str(self.trouble))
+        before = (self.listed, self.served, self.server, str(self.trouble))
         if isinstance(news, Listed):
             fresh = {(item.namespace, item.name): cast(S, item) for item in news.items}
             self.listing = True
             for key in [*(key for key in self.items if key not in fresh), *fresh]:
                 self._put(key, fresh.get(key))
             self.listing, self.listed, self.served, self.trouble = False, True, news.served, None
-            self._cursor = int(news.version)
+            self._cursor, self.server = int(news.version), news.server
         else:
             self.trouble = news.error if isinstance(news, Lost) else None
-        if before != (self.listed, self.served, str(self.trouble)):
+        if before != (self.listed, self.served, self.server, str(self.trouble)):
             self._stirred()
 
     def absorb(self, item: Snapshot) -> None:
@@ -65,20 +67,32 @@ class Table(Generic[S]):
                 self._changed(old, new)
 
 
-class Index(Generic[K, S]):
-    """Snapshots grouped by a key. Those whose key is None are left out."""
+class MultiIndex(Generic[K, S]):
+    """Snapshots grouped by each of their keys. Keys that are empty or None are left out."""
 
-    def __init__(self, key: Callable[[S], K | None]) -> None:
-        self._key = key
+    def __init__(self, keys: Callable[[S], Iterable[K | None]]) -> None:
+        self._keys = keys
         self._groups: dict[K, dict[str, S]] = {}
 
     def __getitem__(self, key: K) -> Collection[S]:
         return self._groups[key].values() if key in self._groups else ()
 
+    def any_of(self, keys: Iterable[K]) -> Collection[S]:
+        return {item.uid: item for key in keys for item in self[key]}.values()
+
     def update(self, old: S | None, new: S | None) -> None:
-        if old and (key := self._key(old)) is not None and key in self._groups:
-            self._groups[key].pop(old.uid, None)
-            if not self._groups[key]:
-                del self._groups[key]
-        if new and (key := self._key(new)) is not None:
-            self._groups.setdefault(key, {})[new.uid] = new
+        for key in self._keys(old) if old else ():
+            if old and key and key in self._groups:
+                self._groups[key].pop(old.uid, None)
+                if not self._groups[key]:
+                    del self._groups[key]
+        for key in self._keys(new) if new else ():
+            if new and key:
+                self._groups.setdefault(key, {})[new.uid] = new
+
+
+class Index(MultiIndex[K, S]):
+    """Snapshots grouped by one key."""
+
+    def __init__(self, key: Callable[[S], K | None]) -> None:
+        super().__init__(lambda item: (key(item),))

@@ -96,6 +96,9 @@ class Tracked:
     """By policy name."""
     state: State | None = None
     first_seen: float = 0.0
+    joinable_since: float = 0.0
+    """For a control plane machine, since when etcd is known to have had no voter down."""
+    down_voter: str = ""
     node_gone: bool = False
     mirrored: tuple[str, ...] = ()
     hold: Answer | None = None

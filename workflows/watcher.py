@@ -9,13 +9,15 @@ from prometheus_client import Gauge
 from clusters import capi, ours
 from clusters.kube import CONFIG_MAPS
 from clusters.targets import TARGETS
-from machines import verdicts
+from machines import hooks, verdicts
 from machines.case import Ending, finish
+from machines.health import NODE_MISMATCH
 from machines.lifecycle import State
 from machines.policy import ClusterRef, TargetName
 from machines.remediation import Remediation
 from machines.snapshots import ClusterInfo, ConfigMap, Machine, Owner, Policy, Rival
 from workflows import metrics, repairs, reports
+from workflows.book import is_active
 from workflows.clashes import Twins, clash, seniority
 from workflows.cluster import Cluster
 from workflows.edge import Edge
@@ -129,7 +131,7 @@ class Watcher:
             was, now = (machine if machine and home_of(machine) == home else None for machine in (old, new))
             for cluster in self._by_home.get((target, home), ()):
                 cluster.view.put(was, now, listing)
-        if new and (new.our_hook or (target, home_of(new)) not in self._by_home):
+        if new and (target, home_of(new)) not in self._by_home:
             self._strays[target, new.namespace, new.name] = None
 
     def _policy_changed(self, old: Policy | None, new: Policy | None) -> None:
@@ -186,7 +188,7 @@ class Watcher:
 
     def _home(self, repair: Remediation) -> Cluster | None:
         if ref := repair.status.cluster:
-            active = ref.namespace == repair.namespace and (not repair.status.finished or repair.status.next)
+            active = ref.namespace == repair.namespace and is_active(repair)
             return self._cluster(ref) if active else self.clusters.get(str(ref))
         policy = self.management.policies.get(repair.namespace, repair.spec.policy)
         return self._placed.get(policy.uid) if policy else None
@@ -211,6 +213,12 @@ class Watcher:
         if not (repair := self._homeless.get(uid)):
             return
         management, now, again = self.management, self._edge.now(), partial(self._end, uid)
+        if repair.problem:
+            return
+        if repair.status.finished and ours.FINALIZER in repair.finalizers:
+            drop = partial(ours.set_finalizer, self._edge.connections.management, repair, present=False)
+            management.outbox.want(("journal", uid), Priority.ROUTINE, drop, lambda _: None, again)
+            return
         if repair.status.finished:
             management.timers.set(("homeless", uid), repairs.prune(repair, management, now), again)
             return
@@ -221,21 +229,20 @@ class Watcher:
         management.outbox.want(("journal", uid), Priority.ROUTINE, job, management.remediations.absorb, again)
 
     def _tidy(self, name: TargetName, namespace: str, machine_name: str) -> None:
-        """Take back the conditions of a Machine that no policy reaches, and a hook whose Remediation was deleted."""
+        """Take back what is ours from a Machine that no policy or Remediation reaches."""
         management, target = self.management, TARGETS[name]
         table = management.tables[target.machines] if target.machines and not target.verdict_on_node else None
         if not table or not (machine := table.get(namespace, machine_name)):
             return
         kube, clusters = self._edge.connections.management, self._by_home.get((name, home_of(machine)), [])
         again = partial(self._strays.__setitem__, (name, namespace, machine_name), None)
-        if machine.our_hook and not any(cluster.repairs.book.unfinished(machine.uid) for cluster in clusters):
+        if clusters:
+            return
+        info = management.info(ClusterRef(namespace=namespace, target=name, name=machine.cluster))
+        if machine.our_hook and info and hooks.may_come_off(machine, info):
             job = partial(capi.set_hook, kube, machine, present=False)
             management.outbox.want(("hook", machine.uid), Priority.ROUTINE, job, table.absorb, again)
-        elif (
-            not clusters
-            and not machine.deleting
-            and (changes := verdicts.changes(machine.conditions, [], machine.mirrored, 0))
-        ):
+        elif not machine.deleting and (changes := verdicts.changes(machine.conditions, [], machine.mirrored, 0)):
             write = partial(target.write_conditions, kube, machine, changes)
             management.outbox.want(("conditions", machine.uid), Priority.VERDICT, write, table.absorb, again)
 
@@ -258,7 +265,8 @@ class Watcher:
         clusters = self.clusters.values()
         states = sum((cluster.judge.states for cluster in clusters), Counter[State]())
         _export(metrics.MACHINES, {state.value: states[state] for state in State})
-        _export(metrics.HOLDS, Counter(hold.name for c in clusters for hold in c.repairs.holds.values()))
+        holds = Counter(hold.name for c in clusters for hold in c.repairs.holds.values())
+        _export(metrics.HOLDS, holds + Counter({NODE_MISMATCH: sum(len(c.view.hosts.doubted) for c in clusters)}))
         _export(metrics.FROZEN, Counter(p.frozen for c in clusters for p in c.judge.policies.values() if p.frozen))
         running = (r.status.reason for c in clusters for r in c.repairs.book.active if r.status.phase == "Running")
         _export(metrics.RUNNING, Counter(running))

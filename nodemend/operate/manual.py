@@ -92,7 +92,7 @@ def _control_plane_policy(finder: Finder, wanted: str | None) -> Policy:
     def selects_control_plane(policy: Policy) -> bool:
         assert policy.spec and policy.cluster
         reader = Reader(finder.context, policy.cluster)
-        peers, _ = reader.control_plane(has_nodes=not reader.target.machines)
+        peers = reader.control_plane(has_nodes=not reader.target.machines)
         return any(policy.spec.selector.matches(peer.machine.labels) for peer in peers)
 
     valid = [p for p in finder.named(wanted) if "Invalid" not in reports.troubles(p)]

@@ -228,7 +228,7 @@ spec:
                     type: string
                   unreachableNodes:
                     default: 60%
-                    description: Freeze when this share of a cluster's or a zone's Nodes is Ready=Unknown. Or Never.
+                    description: Freeze when this share of a cluster's or a zone's Nodes is Ready=Unknown or missing. Or Never.
                     maxLength: 5
                     pattern: ^(Never|(100|[1-9][0-9]?)%)$
                     type: string
@@ -339,7 +339,15 @@ spec:
                           maxLength: 64
                           pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h)){1,6})$
                           type: string
-                          description: 'Webhook on a plain Node only: how long the drain may take. The default is 5m.'
+                          description: 'Webhook on a plain Node only: how long the drain may take. The default is 5m, and
+                            0s means no deadline.'
+                        onDrainTimeout:
+                          enum:
+                          - Proceed
+                          - Hold
+                          type: string
+                          description: 'What follows that deadline. Unset: Hold while the Node is Ready and an eviction is
+                            refused, else Proceed.'
                       required:
                       - type
                       type: object
@@ -448,13 +456,32 @@ spec:
                       description: The reason code of what holds its repair.
                     holdMessage:
                       type: string
+                    zone:
+                      type: string
+                      description: That of its Node, which it keeps when the Node goes.
                   required:
                   - name
                   - state
                   - rule
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              unreachable:
+                items:
+                  description: The cluster or a zone, frozen because too many of its Nodes are unreachable.
+                  properties:
+                    zone:
+                      description: Empty for the whole cluster.
+                      type: string
+                    reporting:
+                      description: How many of its Nodes report. The freeze lasts until more do, or no unreachable machine
+                        is left.
+                      type: integer
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
             type: object
+            x-kubernetes-preserve-unknown-fields: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -565,11 +592,17 @@ spec:
                 type: string
               retryCount:
                 type: integer
+              resetByHand:
+                type: boolean
+                description: Its retry count began with a manual repair.
               cause:
                 description: What is wrong with the machine. Empty for a manual repair of a machine that was not Failed.
                 type: string
               rung:
                 type: integer
+              rungFailure:
+                type: string
+                description: Why the rung before this one was given up.
               action:
                 description: One rung of the repair ladder.
                 properties:
@@ -618,7 +651,15 @@ spec:
                   drainTimeout:
                     maxLength: 64
                     type: string
-                    description: 'Webhook on a plain Node only: how long the drain may take. The default is 5m.'
+                    description: 'Webhook on a plain Node only: how long the drain may take. The default is 5m, and 0s means
+                      no deadline.'
+                  onDrainTimeout:
+                    enum:
+                    - Proceed
+                    - Hold
+                    type: string
+                    description: 'What follows that deadline. Unset: Hold while the Node is Ready and an eviction is refused,
+                      else Proceed.'
                 required:
                 - type
                 type: object
@@ -699,6 +740,7 @@ spec:
                   - startedAt
                   - updatedAt
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               gates:
                 items:
@@ -715,6 +757,7 @@ spec:
                   - holds
                   - message
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               members:
                 description: etcd as last measured for this repair.
@@ -736,6 +779,7 @@ spec:
                   - role
                   - health
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               replacement:
                 properties:
@@ -750,6 +794,14 @@ spec:
                 - name
                 - uid
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+              replacementNeeded:
+                type: boolean
+                description: False once its owner had as many machines as it wants without one.
+              soughtSince:
+                format: date-time
+                type: string
+                description: Since when this finished repair looks for the machine that carries its retry count on.
               cluster:
                 description: One workload cluster, as the policies of one namespace reach it.
                 properties:
@@ -807,6 +859,21 @@ spec:
                 type: string
               bootId:
                 type: string
+              nodeBefore:
+                description: How a Node stood when its repair acted. Only a later report shows that it has recovered.
+                properties:
+                  uid:
+                    description: Empty if the machine had no Node.
+                    type: string
+                  resourceVersion:
+                    type: string
+                  conditions:
+                    description: A digest of their types and statuses.
+                    type: string
+                  heartbeat:
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               baseline:
                 description: The newest machines of a lineage when a repair began. It tells replacements from them without
                   a clock.
@@ -819,16 +886,45 @@ spec:
                     items:
                       type: string
                     type: array
+                  name:
+                    type: string
+                    description: 'Plain Nodes only: one with this name is a replacement too.'
+                  group:
+                    type: string
+                    description: 'Plain Nodes only: so is one of this autoscaled group.'
                 required:
                 - lineage
                 - created
                 - uids
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+              owner:
+                properties:
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - kind
+                - name
+                - uid
+                type: object
+                description: The set, deployment or control plane that would make the replacement.
+                x-kubernetes-preserve-unknown-fields: true
               member:
                 description: The id of the machine's etcd member.
                 type: string
               poweredOff:
                 type: boolean
+              providerBusy:
+                type: boolean
+                description: The provider has said that it is at work, so asking again starts nothing new.
+              evictedAt:
+                format: date-time
+                type: string
+                description: When its drain first evicted a pod.
               startedAt:
                 format: date-time
                 type: string
@@ -847,3 +943,4 @@ spec:
                 type: string
                 description: When the machine itself was first seen Running after this repair ended.
             type: object
+            x-kubernetes-preserve-unknown-fields: true

@@ -1,0 +1,43 @@
+"""Our pre-terminate hook and the order to an owner: what the owner says, and when each may come off a Machine."""
+
+from collections.abc import Collection
+
+from machines import verdicts
+from machines.policy import HAND_OVER
+from machines.remediation import Remediation
+from machines.snapshots import ClusterInfo, Machine
+
+# One pass of a KubeadmControlPlane takes up to 35 s, and ends by writing back the order that it read at its start.
+WRITE_BACK_S = 60.0
+REFUSALS = ("CannotBeRemediated", "InternalError", "RemediationFailed")
+ORDERED = "WaitingForRemediation"
+
+
+def owner_refuses(machine: Machine) -> bool:
+    return bool(machine.order and machine.order.reason in REFUSALS)
+
+
+def owner_answer(machine: Machine) -> str:
+    """What the owner has said to our order; empty if nothing."""
+    order = machine.order
+    if not order or order.reason == ORDERED:
+        return ""
+    words = filter(None, (order.reason, order.message[:300]))
+    return f"{machine.owner_kind} {machine.owner_name} says {': '.join(words)}"
+
+
+def may_come_off(machine: Machine, cluster: ClusterInfo) -> bool:
+    """Whether our hook may go without a measurement, since no removal of a member waits behind it."""
+    if machine.deleting:
+        return not machine.owner_hook or cluster.deleting
+    return machine.order is None
+
+
+def stray_order(machine: Machine, repairs: Collection[Remediation]) -> bool:
+    """Whether the Machine has an order of ours that no running repair stands behind."""
+    if not machine.order or machine.deleting:
+        return False
+    if any(r.status.phase == "Running" and r.status.action and r.status.action.deletes for r in repairs):
+        return False
+    signed = verdicts.ours(machine.conditions, HAND_OVER)
+    return bool(signed or machine.our_hook or any(repair.status.ever_handed_over for repair in repairs))
