@@ -52,7 +52,12 @@ def _await_effect(case: Case, status: RemediationStatus, machine: Machine, deadl
     """The request is delivered, and the machine is still there."""
     assert status.action
     late, patience = case.now >= deadline, span(seconds(status.action.timeout))
-    if not status.action.deletes and recovery.recovered(case, late=late):
+    # Without its etcd member, a Node that merely reports again is not healed.
+    if (
+        not status.action.deletes
+        and recovery.recovered(case, late=late)
+        and (not status.lost_member or recovery.rebooted(case))
+    ):
         return Decision(finish(as_its_own_replacement(status, machine, case.now), HEALED, case.now))
     if late and not (status.action.deletes or status.lost_member) and recovery.looks_well(case):
         message = f"the machine looks well, but its Node has not reported in the {patience} since {status.action}"
@@ -141,7 +146,10 @@ def _outcome(case: Case, new: Replacement) -> Ending | None:
         return Ending("Failed", "ReplacementFailed", f"its replacement {new.name} failed too")
     if case.successor.health != State.RUNNING:
         return None
-    action = case.repair.status.action
-    if case.successor.machine.bare and action and not action.replaces and new.name == case.repair.spec.subject.name:
+    status = case.repair.status
+    same_host = (
+        case.successor.machine.bare and status.baseline and status.baseline.lineage == case.successor.machine.lineage
+    )
+    if same_host and status.action and not status.action.replaces:
         return HEALED._replace(message="its Node has registered anew, and is Running")
     return Ending("Succeeded", "Replaced", f"its replacement {new.name} is Running")

@@ -43,13 +43,15 @@ def recovered(case: Case, *, late: bool) -> bool:
     status, node = case.repair.status, case.node
     if not (node and looks_well(case)) or case.now < answer_due(status):
         return False
-    if node.boot_id != status.boot_id:
+    if rebooted(case):
         return True
-    if status.lost_member:  # without its etcd member, a Node that merely reports again is not healed
-        return False
     if not (before := status.node_before):  # release 0.1.0 admitted it, and noted only that it was bad
         return bool(status.cause) or late
     return changed(before, node) or (late and _later(before, node) and node.heartbeat != before.heartbeat)
+
+
+def rebooted(case: Case) -> bool:
+    return bool(case.node and case.node.boot_id != case.repair.status.boot_id)
 
 
 def look_again(case: Case) -> float:

@@ -140,7 +140,7 @@ class Judge:
                 shown = verdicts.ours(holder.conditions, HEALTH) if holder else None
                 tracked.verdicts[coverage.name] = Verdict(coverage, health.resume(coverage.name, earlier, shown, now))
         failed = any(verdict.record.failed for verdict in tracked.verdicts.values())
-        if first_sight and machine.control_plane and not failed and any(c.acts(uid) for c in covering):
+        if first_sight and machine.control_plane and not failed:
             tracked.joinable_since = self.joinable_since
 
     def note_down_voter(self, uid: str, voter: str, now: float) -> None:

@@ -245,8 +245,10 @@ class Repairs:
         if not (tracked and tracked.machine.control_plane):
             return
         machine = tracked.machine
-        acting = (name for name, verdict in tracked.verdicts.items() if verdict.coverage.acts(uid))
-        if machine.joined or machine.deleting or not (policy := min(acting, default="")):
+        policy = min(
+            tracked.verdicts, key=lambda name: (not tracked.verdicts[name].coverage.acts(uid), name), default=""
+        )
+        if machine.joined or machine.deleting or not policy:
             self._judge.note_down_voter(uid, "", now)
         elif (survey := self.surveys.fresh(policy, uid)) and not survey.error:
             self._judge.note_down_voter(uid, quorum.down_voter(survey, self._view.peer(machine)), now)

@@ -10,9 +10,10 @@ KINDS = list(itertools.product(("voter", "learner", "unstarted"), (True, False))
 
 def naive(victim, others, keeps_member):
     """Count hands: who could vote afterwards, and who of them would answer?"""
-    if any(role != "voter" for role, _ in others):
+    dead_voter = victim in (("voter", False), ("unstarted", False))
+    if any(role != "voter" for role, _ in others) and not dead_voter:
         return False
-    ballots = [healthy for _, healthy in others]
+    ballots = [healthy for role, healthy in others if role != "learner"]
     if keeps_member and victim and victim[0] != "learner":
         ballots.append(False)
     return ballots.count(True) > ballots.count(False)
