@@ -47,8 +47,6 @@ class Clock:
         """Each with its greenlet."""
         self.thread = None
         """The thread of nodemend's that is running; None while the world moves."""
-        self.steps = []
-        """Of the wall clocks: when, whose, and by how much. None stands for the watchers that are yet to lead."""
         self._heap, self._serial, self._loop = [], itertools.count(), getcurrent()
 
     def say(self, text):

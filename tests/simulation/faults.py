@@ -202,10 +202,8 @@ class Faults:
 
     def step_clock(self, fault, host):
         step = (fault.lasts or 60) * (1 if fault.on < 3 else -1)
-        worker = self.service.workers[fault.on % 2]
-        worker.skew += step
+        self.service.workers[fault.on % 2].skew += step
         self.service.skew += step  # the next watcher starts from it
-        self.clock.steps += [(self.clock.now, worker, step), (self.clock.now, None, step)]
 
     def kill_watcher(self, fault, host):
         if leader := self.service.leader:

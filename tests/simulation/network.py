@@ -10,8 +10,7 @@ from machines.quorum import Member, Survey
 from tests.simulation.manifests import CAPI, GARDENER, TEMPLATE, runs_nodemend
 from tests.simulation.store import merged, parse
 
-FIXED = "server" in Listed._fields
-_RESUMED_S = 3.0 if FIXED else 0.01
+_RESUMED_S = 3.0
 """A watch that is cut and can go on within this time was never lost."""
 _DISCOVERY = {
     "resources": [{"kind": "Reboot", "name": "reboots"}, {"kind": TEMPLATE["kind"], "name": "reboottemplates"}]
@@ -113,8 +112,8 @@ class Feed:
         if spell == self._spell and not self._blocks and self._stores:
             self._lost = self._expired = False
             raws = [raw for store in self._stores for raw in store[self.plural].values()]
-            listed = Listed([item for raw in raws for item in self._read(raw)], str(self._stores[0].version))
-            self._send(listed._replace(server=self._host) if FIXED else listed)
+            items = [item for raw in raws for item in self._read(raw)]
+            self._send(Listed(items, str(self._stores[0].version), server=self._host))
 
     def _changed(self, old, new):
         if self._lost or self._expired:

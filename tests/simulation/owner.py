@@ -96,7 +96,6 @@ class Owner:
         # An order from before `kubeadm init` ended is void: only the owner can close that race.
         came_up = story.unborn and world.initialised and len(world.hosts) == 1
         if not (came_up or (self._kubeadm and self._busy())):
-            world.owner_deletes(host)
             self._delete(host, "owner deleted")
 
     def _machine_changed(self, old, new):

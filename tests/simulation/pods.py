@@ -82,7 +82,6 @@ class Pods:
         world, name = self._world, pod["metadata"]["name"]
         host, outcome = world.hosts[pod["spec"]["nodeName"]], self._store["guards"].get(name, "evicted")
         world.evictions.append(Eviction(world.clock.now, host, name, outcome, world.clock.thread))
-        world.evicting(host, name, outcome)
         if outcome in _REFUSALS:
             raise ApiError(429, _REFUSALS[outcome])
         world.clock.say(f"pod {name} is evicted")

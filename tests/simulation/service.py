@@ -10,7 +10,7 @@ from clusters.feed import Listed
 from machines.remediation import StepName
 from tests.simulation.clock import EPOCH, Process
 from tests.simulation.manifests import NAMESPACE, NEIGHBOURHOOD
-from tests.simulation.network import FIXED, Connections
+from tests.simulation.network import Connections
 from workflows import steps, store
 from workflows.probes import Probes
 from workflows.reading import Context
@@ -134,7 +134,7 @@ class Worker(Process):
             NAMESPACE,
             lambda: EPOCH + self.skew + clock.now,
             lambda: clock.now,
-            *[clock.sleep] * FIXED,
+            clock.sleep,
         )
         self.probes = Probes(self.context)
 
@@ -196,7 +196,7 @@ class Service:
 
     def _step(self, worker, name, namespace, repair):
         with suppress(steps.Refused, ClusterError):
-            said = steps.run(worker.context, name, namespace, repair, *[self.clock.thread.queued] * FIXED)
+            said = steps.run(worker.context, name, namespace, repair, self.clock.thread.queued)
             self.clock.say(f"  {worker.name}: {name}: {said}")
 
     def _probe(self, probes, task, namespace, policy, cluster, sent):

@@ -42,9 +42,6 @@ class World:
         """How many of the next hosts will never join, and how many will get no nodeRef."""
         self.deeds, self.evictions, self.calls = [], [], {}
         self.api_server_changed = lambda up: None
-        self.owner_deletes = lambda host: None
-        """Called right before the owner carries out an order."""
-        self.evicting = lambda host, pod, outcome: None
         self.elsewhere = Store(clock, beside=store)
         """The cluster that a wrong kubeconfig leads to."""
         self.table = "nodes" if story.plain else "machines"
