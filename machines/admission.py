@@ -237,6 +237,7 @@ def _admit(case: Case, s: Situation) -> Decision:
         etcd=s.policies[s.request.policy].etcd,
         control_plane=s.control_plane,
         node_name=s.machine.node_name,
+        zone=case.zone or None,
         node_before=status.node_before if status.in_doubt else recovery.report(s.node),
         owner=case.owner,
         boot_id=status.boot_id if status.in_doubt or not s.node else s.node.boot_id,

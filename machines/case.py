@@ -49,6 +49,7 @@ class Case:
     later: Callable[[], Sequence[Remediation]]
     """The repairs after it of its replacement, or with none of its own machine."""
     min_healthy_period: float = 0.0
+    zone: str = ""
     covered: bool = False
     """Its policy selects the machine."""
     etcd: EtcdAccess | None = None

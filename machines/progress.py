@@ -146,10 +146,8 @@ def _outcome(case: Case, new: Replacement) -> Ending | None:
         return Ending("Failed", "ReplacementFailed", f"its replacement {new.name} failed too")
     if case.successor.health != State.RUNNING:
         return None
-    status = case.repair.status
-    same_host = (
-        case.successor.machine.bare and status.baseline and status.baseline.lineage == case.successor.machine.lineage
-    )
+    status, machine = case.repair.status, case.successor.machine
+    same_host = status.baseline and (status.baseline.name, status.baseline.lineage) == (machine.name, machine.lineage)
     if same_host and status.action and not status.action.replaces:
         return HEALED._replace(message="its Node has registered anew, and is Running")
     return Ending("Succeeded", "Replaced", f"its replacement {new.name} is Running")

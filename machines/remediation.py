@@ -184,6 +184,7 @@ class RemediationStatus(OpenModel):
     etcd: EtcdAccess | None = None
     control_plane: bool = False
     node_name: str = ""
+    zone: str | None = None
     boot_id: str = ""
     node_before: NodeReport | None = None
     baseline: Baseline | None = None

@@ -33,13 +33,14 @@ class Cases:
         verdict = tracked.verdicts.get(spec.policy) if tracked else None
         owners = view.management.owners(view.target, machine) if machine else []
         current = next(iter(self._book.unfinished(spec.subject.uid)), repair) if not status.finished else repair
+        zone = view.hosts.zone(machine) if machine else status.zone or ""
         case = Case(
             now=now,
             repair=repair,
             machine=machine,
             node=view.node(machine) if machine else None,
             finding=verdict.finding if verdict else None,
-            frost=self._judge.frost(coverage, machine) if coverage else view.freezer.frost("Never"),
+            frost=self._judge.frost(coverage, zone) if coverage else view.freezer.frost("Never"),
             grace=coverage.grace if coverage else seconds(_DEFAULT_FREEZE.unfrozen_grace_period),
             successor=self._successor(repair),
             baseline=lambda: self._baseline(machine) if machine else None,
@@ -48,6 +49,7 @@ class Cases:
             claimed=lambda machine: bool(self._book.made[machine.uid]),
             later=partial(self._later, repair),
             min_healthy_period=seconds(coverage.spec.remediation.min_healthy_period) if coverage else 0.0,
+            zone=zone or "",
             covered=bool(coverage and machine and coverage.spec.selector.matches(machine.labels)),
             etcd=coverage.spec.etcd if coverage else None,
             current=current.uid == repair.uid,
@@ -154,7 +156,7 @@ class Cases:
         if stuck:
             waiting = [s for s in self._slots.taken.values() if s.machine_uid in stuck and coverage.name in s.policies]
             in_flight, unhealthy = in_flight - len(waiting), unhealthy - len(stuck & coverage.troubled)
-        frost = self._judge.frost(coverage, machine)
+        frost = self._judge.frost(coverage, self._view.hosts.zone(machine))
         return Pressure(coverage.name, coverage.spec, coverage.expected, unhealthy, in_flight, frost)
 
     def _history(self, repair: Remediation, s: Situation, in_turn: bool) -> History:

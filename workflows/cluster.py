@@ -97,7 +97,9 @@ class Cluster:
             self._touch_all(r.spec.subject.uid for r in self.repairs.book.akin_seekers(machine))
             if self.repairs.book.unreplaced(machine):
                 self._touch_all(list(self.repairs.holds))
-        if machine.control_plane:
+        if machine.control_plane and not new:
+            self.repairs.surveys.discard()
+        elif machine.control_plane:
             self.repairs.surveys.touch_dependants()
 
     def node_changed(self, node: Node, relabelled: bool) -> None:

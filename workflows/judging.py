@@ -56,8 +56,7 @@ class Judge:
     def seen_created(self, machine: Machine, now: float) -> None:
         self.tracked[machine.uid] = Tracked(machine, first_seen=now)
 
-    def frost(self, coverage: Coverage, machine: Machine | None) -> Frost:
-        zone = self.view.hosts.zone(machine) if machine else ""
+    def frost(self, coverage: Coverage, zone: str | None) -> Frost:
         frost = self.view.freezer.frost(coverage.spec.freeze.unreachable_nodes, zone)
         return frost._replace(thawed_at=max(frost.thawed_at, coverage.calmed_at))
 
@@ -86,7 +85,7 @@ class Judge:
                 verdict.finding = was or Finding(State.DELETED)
                 goal = State.REMEDIATING if repairing and record.state != State.DELETED else State.DELETED
             else:
-                not_before = self.frost(coverage, machine).ends(coverage.grace)
+                not_before = self.frost(coverage, view.hosts.zone(machine)).ends(coverage.grace)
                 sight = sight if node else sight._replace(grace=coverage.grace)
                 verdict.finding = health.judge(coverage.name, coverage.spec.checks, sight, record, now, not_before)
                 goal = State.REMEDIATING if repairing else verdict.finding.health

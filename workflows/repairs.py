@@ -73,7 +73,7 @@ class Repairs:
             self._not_before.pop(uid, None)
         elif old and new and (old.status.phase, new.status.phase) == ("Running", "Waiting"):
             self._not_before[uid] = now + _COOL_DOWN_S
-        if old and old.status.control_plane and not (new and new.status.phase == old.status.phase):
+        if old and old.status.control_plane and not (new and _stage(new) == _stage(old)):
             self.surveys.discard()
         if not new:
             self.slots.want(uid, None)
@@ -180,11 +180,13 @@ class Repairs:
         return prune(repair, management, case.now)
 
     def _may_soon_work(self, case: Case, decision: Decision) -> bool:
-        """It is about to be admitted, or its owner may write an order back."""
+        """It is about to be admitted, still has its slot, or its owner may write an order back."""
         repair = case.repair
         if case.cluster_gone or case.secret_gone:
             return False
         if not repair.status.phase or (decision.hold and decision.hold.name == MEASURING):
+            return True
+        if repair.uid in self.slots.held:  # the slot of one that has vanished is kept for a while, to be safe
             return True
         hooked = bool(case.machine and case.machine.our_hook)
         return repair.status.ever_handed_over and (hooked or self._strays.guards(repair.spec.subject.uid, case.now))
@@ -290,6 +292,10 @@ class Repairs:
         for uid in (*sorted(machines), *waiting):
             self._touch(uid)
         self._stir()
+
+
+def _stage(repair: Remediation) -> tuple[str | None, bool]:
+    return repair.status.phase, repair.status.lost_member
 
 
 def _closed(gates: list[Gate]) -> list[str]:

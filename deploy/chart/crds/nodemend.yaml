@@ -857,6 +857,8 @@ spec:
                 type: boolean
               nodeName:
                 type: string
+              zone:
+                type: string
               bootId:
                 type: string
               nodeBefore:
