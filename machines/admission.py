@@ -2,6 +2,7 @@
 
 from machines import finished, plan, progress, recovery
 from machines.case import Case, Decision, Ending, finish
+from machines.freeze import Outage
 from machines.gates import MEASURING, Answer, first_hold
 from machines.journal import LONGEST_BACKOFF_S
 from machines.lifecycle import State
@@ -53,6 +54,13 @@ def decide(case: Case) -> Decision:
     if not (case.has_slot and case.situation):
         return Decision(status, wants_slot=True)
     return _admit(case, case.situation)
+
+
+def unseen(status: RemediationStatus, outage: Outage) -> RemediationStatus:
+    """For a cluster whose machines have never been listed, so that nothing can be decided."""
+    if status.finished or status.committed or status.in_doubt or status.next == StepName.WITHDRAW:
+        return status
+    return status.but(phase="Waiting", reason="Frozen", message=f"{outage.reason}: {outage.message}", next=None)
 
 
 def leaves_work(case: Case, decision: Decision) -> bool:

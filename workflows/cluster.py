@@ -189,6 +189,8 @@ class Cluster:
         if view.knows_machines:
             self.repairs.slots.flush(self.repairs.book.all, now)
             self._sweep()
+        elif outage and view.nodes.trouble and not view.target.machines:
+            self.repairs.review_unseen(outage)
         self._flush_reports(now)
         view.outbox.flush(now)
 

@@ -10,9 +10,10 @@ from clusters import ours
 from clusters.kube import REMEDIATIONS
 from machines import admission, finished, quorum
 from machines.case import Case, Decision
+from machines.freeze import Outage
 from machines.gates import MEASURING, Answer
 from machines.lifecycle import State
-from machines.remediation import SUPERSEDED, Gate, MachineRef, Remediation, RemediationSpec
+from machines.remediation import DRY_RUN, SUPERSEDED, Gate, MachineRef, Remediation, RemediationSpec, RemediationStatus
 from machines.slots import Slot
 from machines.values import NEVER, seconds
 from workflows import metrics
@@ -105,6 +106,15 @@ class Repairs:
             wake = min(wake, until, self._anticipate(uid, now))
         return min(wake, self._show(uid, hold, now))
 
+    def review_unseen(self, outage: Outage) -> None:
+        """Plain Nodes are listed from their own cluster, whose outage may leave us with no machine to review."""
+        for repair in (repair for repair in self.book.active if not repair.problem):
+            status = admission.unseen(repair.status, outage)
+            if self._view.secret_gone and ours.FINALIZER in repair.finalizers:
+                self._drop_finalizer(repair, self._stir)
+            elif status != repair.status and repair.status.reason != DRY_RUN:
+                self._write(repair, status, Priority.FAILURE, self._stir)
+
     def dispatch(self, uid: str, now: float) -> float:
         """Enqueue the steps that are due, or have stalled. Returns when the next is."""
         repairs = (r for r in self.book.of_machine[uid] if not (r.problem or r.uid in self._overruled))
@@ -162,14 +172,10 @@ class Repairs:
         if decision.status != repair.status:
             in_the_way = len(self.book.unfinished(repair.spec.subject.uid)) > 1
             urgent = repair.status.needs_slot or decision.status.needs_slot or in_the_way
-            status = decision.status.but(cluster=self._view.ref)
-            job = partial(ours.write_journal, kube, repair, status)
-            management.outbox.want(
-                key, Priority.FAILURE if urgent else Priority.ROUTINE, job, management.remediations.absorb, again
-            )
+            self._write(repair, decision.status, Priority.FAILURE if urgent else Priority.ROUTINE, again)
             return NEVER
         if protected and not (work_left or self._may_soon_work(case, decision)):
-            self._drop_finalizer(case, again)
+            self._drop_finalizer(repair, again)
             return NEVER
         management.outbox.cancel(key)
         if not repair.status.finished:
@@ -191,12 +197,22 @@ class Repairs:
         hooked = bool(case.machine and case.machine.our_hook)
         return repair.status.ever_handed_over and (hooked or self._strays.guards(repair.spec.subject.uid, case.now))
 
-    def _drop_finalizer(self, case: Case, again: Callable[[], None]) -> None:
-        repair, management = case.repair, self._management
+    def _write(
+        self, repair: Remediation, status: RemediationStatus, priority: Priority, again: Callable[[], None]
+    ) -> None:
+        management = self._management
+        job = partial(
+            ours.write_journal, management.edge.connections.management, repair, status.but(cluster=self._view.ref)
+        )
+        management.outbox.want(("journal", repair.uid), priority, job, management.remediations.absorb, again)
+
+    def _drop_finalizer(self, repair: Remediation, again: Callable[[], None]) -> None:
+        management, secret_gone = self._management, self._view.secret_gone
+        cluster_gone = management.info(self._view.ref) is None
 
         def dropped(result: Remediation) -> None:
-            if case.cluster_gone or case.secret_gone:
-                cause = "its Cluster" if case.cluster_gone else "the Secret that leads to its cluster"
+            if cluster_gone or secret_gone:
+                cause = "its Cluster" if cluster_gone else "the Secret that leads to its cluster"
                 message = f"{cause} is gone, so nothing more of the repair can be finished or undone"
                 management.event(repair, "FinalizerDropped", message, warning=True)
             if not result.deleting:  # else that write has removed it, which the watch is about to say
