@@ -1,10 +1,16 @@
 """What the tests on real servers share."""
 
 import time
+from contextlib import contextmanager
 
 from clusters.kube import POLICIES, REMEDIATIONS
 from machines.policy import HEALTH, HOLD, PolicyStatus
 from nodemend.lab import wait_for
+from nodemend.lab.apiserver import CRDS
+
+# With no limit on the unhealthy or on repairs, each machine's own facts and the freezes decide.
+UNLIMITED = {"maxUnhealthy": "100%", "maxInFlight": "100%"}
+DISK_PRESSURE = {"unhealthyNodeConditions": [{"type": "DiskPressure", "status": "True", "timeout": "1s"}]}
 
 
 def policy(
@@ -63,6 +69,12 @@ def await_repair(cluster, machine, seconds=60, **status):
     return wait_for(f"a Remediation of {machine} has {status}", found, seconds)
 
 
+def standing(cluster, machine):
+    """The phase and reason of each of its Remediations."""
+    statuses = (repair.get("status", {}) for repair in repairs(cluster, machine))
+    return [(status.get("phase"), status.get("reason")) for status in statuses]
+
+
 def steps(repair, state="Done"):
     return [step["name"] for step in repair["status"]["steps"] if step["state"] == state]
 
@@ -80,6 +92,25 @@ def edit_repair(lab, repair, **spec):
     return lab.management.kube.patch(REMEDIATIONS.path(meta["namespace"], meta["name"]), {"spec": spec})
 
 
+def write_status(lab, repair, **status):
+    meta = repair["metadata"]
+    return lab.management.kube.patch(REMEDIATIONS.path(meta["namespace"], meta["name"], "status"), {"status": status})
+
+
+@contextmanager
+def newer_release(lab, repair, **status):
+    """For the block, the CRD takes any status, and the Remediation has these values that ours would refuse."""
+    kube, crd = lab.management.kube, CRDS.path(name="remediations.nodemend.dev")
+    ours = kube.get(crd)["spec"]["versions"]
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    at = "/spec/versions/0/schema/openAPIV3Schema/properties/status"
+    kube.patch(crd, [{"op": "replace", "path": at, "value": anything}], "json")
+    try:
+        yield wait_for("the API server has the new schema", lambda: write_status(lab, repair, **status))
+    finally:
+        kube.patch(crd, {"spec": {"versions": ours}})
+
+
 def edit_policy(lab, cluster, name="workers", **spec):
     return lab.management.kube.patch(POLICIES.path(cluster.namespace, name), {"spec": spec})
 
@@ -88,6 +119,18 @@ def policy_status(lab, cluster, name="workers"):
     """With its conditions keyed by type. Until it is first written, its figures are 0."""
     status = PolicyStatus().wire() | lab.management.kube.get(POLICIES.path(cluster.namespace, name)).get("status", {})
     return status | {"conditions": {c["type"]: c for c in status["conditions"]}}
+
+
+def states(lab, cluster, name="workers"):
+    """Of the machines that the policy lists, which are those that are not Running."""
+    return {machine["name"]: machine["state"] for machine in policy_status(lab, cluster, name).get("unhealthy", ())}
+
+
+def impatient(lab, cluster, timeout="1s"):
+    """Shorten the timeout once the scene is set, so that setting it is no race."""
+    rules = [{"type": "Ready", "status": status, "timeout": timeout} for status in ("False", "Unknown")]
+    generation = edit_policy(lab, cluster, checks={"unhealthyNodeConditions": rules})["metadata"]["generation"]
+    wait_for("the change is seen", lambda: policy_status(lab, cluster)["observedGeneration"] == generation)
 
 
 def await_policy(lab, cluster, kind, reason, name="workers", seconds=40):

@@ -38,6 +38,8 @@ class Cluster:
     owners_paused = False
     """The owners and the Machine controller do nothing, so a deleted Machine stays."""
     owners_remediate = True
+    owners_replace = True
+    """If not, deletions finish but no Machine is made, as while an owner's preflight checks fail."""
     replacements_join = True
     drain_seconds = 0.0
     control_plane: ControlPlane
@@ -80,11 +82,12 @@ class Cluster:
         zone: str | None = None,
         *,
         owned: bool = True,
+        owner_kind: str = "MachineSet",
         joins: bool = True,
         labels: Labels | None = None,
         annotations: Labels | None = None,
     ) -> list[str]:
-        owner = self.provider.grow_set(pool, count) if self.provider and owned else None
+        owner = self.provider.grow_set(pool, count, owner_kind) if self.provider and owned else None
         hosts = [self._host(pool, labels, annotations, zone=zone, owner=owner) for _ in range(count)]
         with ThreadPoolExecutor(8) as threads:
             list(threads.map(partial(self.start_host, joins=joins), hosts))
@@ -223,6 +226,12 @@ class Cluster:
     def delete_node(self, name: str) -> None:
         erase(self.server.kube, NODES.path(name=name))
 
+    def scale_down(self, name: str) -> None:
+        """Its owner wants one Machine fewer, and will not replace this one when it goes."""
+        if not self._owners:
+            raise LabError(f"{name} is a plain Node, which has no owner")
+        self._owners.scale_down(self.hosts[name])
+
     def replace_node(self, name: str, *, same_name: bool = False, remove_old: bool = False) -> str:
         """Rebuild a plain Node's host under the same providerID. A control plane Node appears once its member votes."""
         if self.provider:
@@ -279,9 +288,23 @@ class Cluster:
 
     def start_host(self, host: Host, joins: bool) -> None:
         if joins:
-            self._register(host)
+            self.register(host.name)
         if self.provider:
             self.provider.add_machine(host, joins)
+
+    def register(self, name: str, provider_id: str | None = None) -> None:
+        """The kubelet's part of `join`: the Machine does not learn of its Node. `provider_id` makes a namesake."""
+        host = self.hosts[name]
+        metadata = self.provider.node_metadata(host) if self.provider else {"annotations": host.annotations}
+        status = self.control_plane.start_kubelet(host) if host.control_plane else {}
+        spec = {"providerID": provider_id or host.provider_id}
+        ensure(
+            self.server.kube, NODES.path(), merged(host.node(), {"metadata": metadata, "spec": spec, "status": status})
+        )
+        self.joined.add(name)
+        self._reported[name, "Ready"] = "True"
+        if host.control_plane:
+            self.control_plane.mirror_pods(host)
 
     def join(self, name: str) -> None:
         """Give a machine its Node. A control plane machine first joins etcd, in the background."""
@@ -322,15 +345,6 @@ class Cluster:
         )
         self.hosts[host.name] = host
         return host
-
-    def _register(self, host: Host) -> None:
-        metadata = self.provider.node_metadata(host) if self.provider else {"annotations": host.annotations}
-        status = self.control_plane.start_kubelet(host) if host.control_plane else {}
-        ensure(self.server.kube, NODES.path(), merged(host.node(), {"metadata": metadata, "status": status}))
-        self.joined.add(host.name)
-        self._reported[host.name, "Ready"] = "True"
-        if host.control_plane:
-            self.control_plane.mirror_pods(host)
 
     def _join_control_plane(self, host: Host) -> bool:
         if self.provider and host.name in self.deleted:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from machines.policy import HAND_OVER, HEALTH
 from machines.values import Json
+from nodemend.lab.errors import LabError
 from nodemend.lab.hosts import Host
 from nodemend.lab.kubeadm import CLEANUP_HOOK, PRE_TERMINATE_HOOK
 from nodemend.lab.objects import annotations, drop_condition, edit, find_condition, is_deleting, put_condition
@@ -25,7 +26,14 @@ class Owners:
         self._draining_since: dict[str, float] = {}
         self._destroyed: set[str] = set()
         self._gone: set[str] = set()
+        self._surplus: set[str] = set()
         self._lock = threading.Lock()
+
+    def scale_down(self, host: Host) -> None:
+        if not host.owner or host.control_plane:
+            raise LabError(f"{host.name} belongs to no MachineSet or MachinePool")
+        self._surplus.add(host.name)
+        self._provider.grow_set(host.pool, -1, host.owner["kind"])
 
     def observe(self, event: str, host: Host, machine: Json) -> None:
         uid = machine["metadata"]["uid"]
@@ -50,7 +58,8 @@ class Owners:
         return self._terminate(host, machine) if is_deleting(machine) else self._remediate(host, machine)
 
     def _remediate(self, host: Host, machine: Json) -> bool:
-        if not host.owner or find_condition(machine, HAND_OVER).get("status") != "False":
+        remediates = host.owner and host.owner["kind"] != "MachinePool"
+        if not remediates or find_condition(machine, HAND_OVER).get("status") != "False":
             return True
         if not self._cluster.owners_remediate:
             return False
@@ -101,8 +110,10 @@ class Owners:
             return False
         if uid not in self._destroyed:  # someone has stripped the finalizer
             cluster.destroy(gone.name)
-        if not gone.owner:
+        if not gone.owner or gone.name in self._surplus:
             return True
+        if not cluster.owners_replace:
+            return False
         joins = cluster.replacements_join
         cluster.hosts[successor.name] = successor
         if not gone.control_plane:

@@ -38,14 +38,16 @@ class Provider(ABC):
         body = {"apiVersion": resource.api_version, "kind": kind, "metadata": metadata, "spec": spec}
         return ensure(self.kube, resource.path(self.namespace), body)
 
-    def grow_set(self, pool: str, count: int) -> Json:
-        """The pool's MachineSet, with `count` more replicas."""
+    def grow_set(self, pool: str, count: int, kind: str = "MachineSet") -> Json:
+        """The pool's MachineSet or MachinePool, with `count` more replicas."""
         name, labels = f"{self.cluster}-{pool}", self.labels(pool)
+        sets = Resource(self.api_version, f"{kind.lower()}s")
         template = {"metadata": {"labels": labels}, "spec": self.machine_spec(name)}
-        spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template} | self.set_spec()
-        before = self.create(self.sets, "MachineSet", {"name": name, "labels": labels}, spec)
+        selector = {"selector": {"matchLabels": labels}} if kind == "MachineSet" else {}
+        spec = {"replicas": 0, "template": template} | selector | self.set_spec()
+        before = self.create(sets, kind, {"name": name, "labels": labels}, spec)
         replicas = before["spec"].get("replicas", 0) + count
-        return self.kube.patch(self.sets.path(self.namespace, name), {"spec": {"replicas": replicas}})
+        return self.kube.patch(sets.path(self.namespace, name), {"spec": {"replicas": replicas}})
 
     def add_machine(self, host: Host, joined: bool) -> None:
         metadata = {

@@ -53,7 +53,7 @@ def neighbours(capi_version: str, folders: Iterable[str | Path]) -> dict[str, Js
     ours = [
         *(
             open_crd(f"{CAPI}/{capi_version}", kind, status=status)
-            for kind in [*shared, "Cluster", "MachineHealthCheck"]
+            for kind in [*shared, "MachinePool", "Cluster", "MachineHealthCheck"]
         ),
         open_crd(f"{CONTROL_PLANE}/{capi_version}", "KubeadmControlPlane", status=status),
         *(open_crd(GARDENER, kind) for kind in shared),

@@ -8,26 +8,18 @@ from machines.policy import HEALTH
 from machines.values import epoch
 from nodemend.lab import wait_for
 from tests.support import (
+    UNLIMITED,
     await_hold,
     await_policy,
     await_repair,
     await_verdict,
     edit_policy,
+    impatient,
     policy,
     policy_status,
     stays,
     verdict,
 )
-
-# With no limit on the unhealthy, only a freeze can stop these repairs.
-UNLIMITED = {"maxUnhealthy": "100%", "maxInFlight": "100%"}
-
-
-def impatient(lab, cluster, timeout="1s"):
-    """Shorten the timeout once the scene is set, so that setting it is no race."""
-    rules = [{"type": "Ready", "status": status, "timeout": timeout} for status in ("False", "Unknown")]
-    generation = edit_policy(lab, cluster, checks={"unhealthyNodeConditions": rules})["metadata"]["generation"]
-    wait_for("the change is seen", lambda: policy_status(lab, cluster)["observedGeneration"] == generation)
 
 
 def deadlines(lab, cluster):
@@ -144,6 +136,23 @@ def test_an_api_server_that_comes_and_goes_lets_no_repair_through(lab):
     cluster.link.restore()
     edit_policy(lab, cluster, freeze={"unfrozenGracePeriod": "1s"})
     await_repair(cluster, victim, phase="Succeeded")
+
+
+def test_short_cuts_of_the_link_are_no_outage(lab):
+    """A load balancer that reloads drops every connection, and does so more often than a grace period lasts."""
+    cluster = lab.cluster()
+    victim, *_ = names = cluster.add_workers(3)
+    started(lab, cluster, names, timeout="1s", grace="8s")
+    cluster.break_machine(victim)
+
+    def deleted_after_a_cut():
+        cluster.link.cut()
+        time.sleep(0.2)
+        cluster.link.restore()
+        time.sleep(4)
+        return cluster.deleted
+
+    assert wait_for("the repair", deleted_after_a_cut, 60) == [victim]
 
 
 def test_a_spell_survives_restarts_flips_wrong_clocks_a_new_kubeconfig_and_the_loss_of_redis(lab):

@@ -4,11 +4,14 @@ import threading
 
 import yaml
 
+from clusters import nodes, objects
+from clusters.kube import PODS
 from examples.webhook_receiver import Receiver
 from nodemend.lab import wait_for
 from tests.support import await_repair, await_verdict, policy
 
 TARGETS = ["ClusterAPI", "Gardener", "Node"]
+WITH_MACHINES = TARGETS[:2]
 KEY = "key-that-must-stay-secret"
 TOKEN = "token-that-must-stay-secret"
 RESTART = {"type": "Webhook", "webhook": "provider"}
@@ -18,6 +21,22 @@ REPLACE = RESTART | {"effect": "Replace"}
 def serve(server):
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     return server
+
+
+def pods(cluster):
+    """Those that nobody has asked to go."""
+    listed = cluster.server.kube.items(PODS.path("default"))
+    return {pod["metadata"]["name"] for pod in listed if not objects.deleting(pod)}
+
+
+def marks(cluster, name):
+    node = cluster.node(name)
+    taints = [taint for taint in node["spec"].get("taints", ()) if "not-ready" not in taint["key"]]
+    return node["spec"].get("unschedulable", False), taints, objects.annotations(node)
+
+
+def fenced(cluster, name):
+    return nodes.OUT_OF_SERVICE in marks(cluster, name)[1]
 
 
 class Site:

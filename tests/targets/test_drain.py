@@ -4,25 +4,12 @@ import pytest
 
 from clusters import nodes, objects
 from clusters.errors import ApiError
-from clusters.kube import PODS
 from machines.values import epoch
 from nodemend.lab import wait_for
 from tests.support import await_repair, edit_policy, edit_repair, policy_status, repairs, request, stays, steps
-from tests.targets.site import REPLACE, RESTART
+from tests.targets.site import REPLACE, RESTART, marks, pods
 
 THEIRS = {"key": "example.com/theirs", "effect": "NoSchedule"}
-
-
-def pods(cluster):
-    """Those that nobody has asked to go."""
-    listed = cluster.server.kube.items(PODS.path("default"))
-    return {pod["metadata"]["name"] for pod in listed if not objects.deleting(pod)}
-
-
-def marks(cluster, name):
-    node = cluster.node(name)
-    taints = [taint for taint in node["spec"].get("taints", ()) if "not-ready" not in taint["key"]]
-    return node["spec"].get("unschedulable", False), taints, objects.annotations(node)
 
 
 def test_a_budget_blocks_the_drain_until_it_allows_it_or_the_deadline_comes(lab, open_site):

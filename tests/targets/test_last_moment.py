@@ -1,26 +1,19 @@
 """What happens after a step was sent. The watcher is stalled meanwhile, so the worker alone must stop the request."""
 
-import base64
-import json
-import ssl
 import threading
 import time
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import contextmanager
 
 import pytest
 
-from clusters.errors import ApiError
-from clusters.kube import Resource
 from machines.journal import CLAIM_S
 from nodemend.lab import wait_for
 from tests.control_plane.tripwire import Tripwire
 from tests.support import await_repair, edit_policy, edit_repair, repairs, stays, steps
-from tests.targets.site import RESTART, serve
+from tests.targets.admission import admission
+from tests.targets.site import RESTART
 from tests.targets.test_nodes import check_nodes
 from tests.targets.test_templates import METAL3, Remediator
-
-ADMISSION_HOOKS = Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
 
 
 class Scene:
@@ -81,54 +74,6 @@ def test_a_rival_that_comes_to_select_the_node_stops_the_request(lab, open_site)
         scene.site.edit_node(scene.names[0], metadata={"labels": {"checked": "twice"}})
 
 
-@contextmanager
-def slow_admission(lab, remediator, hold):
-    """The API server asks us about each new object of that remediator, and `hold` runs before we allow it."""
-
-    class Review(BaseHTTPRequestHandler):
-        def do_POST(self):
-            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            request = review.pop("request")
-            if not request["dryRun"]:
-                hold()
-            body = json.dumps(review | {"response": {"uid": request["uid"], "allowed": not request["dryRun"]}})
-            with suppress(OSError):  # the API server may have given up
-                self.wfile.write(f"HTTP/1.0 200 OK\r\nContent-Type: application/json\r\n\r\n{body}".encode())
-
-    def in_force():
-        body = {"apiVersion": remediator.api_version, "kind": remediator.kind, "metadata": {"name": "trial"}}
-        try:
-            kube.call("POST", remediator.objects.path(remediator.namespace), body, {"dryRun": "All"})
-        except ApiError as error:
-            return "denied the request" in str(error)
-
-    kube, authority = lab.management.kube, lab.management.authority
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(*authority.issue("admission", addresses=["127.0.0.1"]).save(lab.scope, "admission"))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Review) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": [remediator.objects.plural]}
-        hook = {
-            "name": "slow.example.com",
-            "rules": [rule | {"operations": ["CREATE"]}],
-            "clientConfig": {
-                "url": f"https://127.0.0.1:{server.server_port}",
-                "caBundle": base64.b64encode(authority.pair.certificate.encode()).decode(),
-            },
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "timeoutSeconds": 30,
-        }
-        made = kube.create(ADMISSION_HOOKS.path(), {"metadata": {"name": "slow"}, "webhooks": [hook]})
-        serve(server)
-        try:
-            wait_for("the API server asks us", in_force)
-            yield
-        finally:
-            server.shutdown()
-            kube.delete(ADMISSION_HOOKS.path(name="slow"), made["metadata"]["uid"])
-
-
 @pytest.mark.slow
 def test_a_write_that_is_held_up_in_the_api_server_does_not_outlive_its_claim(lab, open_site):
     """The worker is stalled too. If it could hang up, the server would drop the write even without a deadline."""
@@ -136,7 +81,13 @@ def test_a_write_that_is_held_up_in_the_api_server_does_not_outlive_its_claim(la
     cluster, victim = scene.site.cluster, scene.names[0]
     arrived, claim_over = threading.Event(), threading.Event()
 
-    with slow_admission(lab, scene.metal3, lambda: (arrived.set(), claim_over.wait(60))):
+    def hold_up(_):
+        arrived.set()
+        claim_over.wait(60)
+
+    metal3 = scene.metal3
+    trial = {"apiVersion": metal3.api_version, "kind": metal3.kind, "metadata": {"name": "trial"}}
+    with admission(lab, lab.management, metal3.objects.plural, (metal3.objects.path(metal3.namespace), trial), hold_up):
         cluster.break_machine(victim)
         wait_for("the write has arrived", arrived.is_set, 120)
         scene.worker.stall()

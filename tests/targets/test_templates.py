@@ -8,10 +8,11 @@ from clusters.remediators import MADE_FOR, TIMED_OUT
 from machines.policy import TemplateRef
 from machines.values import epoch
 from nodemend.lab import wait_for
-from tests.support import await_policy, await_repair, repairs, stays
+from tests.support import await_policy, await_repair, repairs, stays, steps
 
 METAL3 = ("infrastructure.cluster.x-k8s.io/v1beta1", "Metal3Remediation")
 SELF_NODE = ("self-node-remediation.medik8s.io/v1alpha1", "SelfNodeRemediation")
+FENCE_AGENTS = ("fence-agents-remediation.medik8s.io/v1alpha1", "FenceAgentsRemediation")
 SPEC = {"strategy": {"type": "Reboot"}}
 
 
@@ -38,6 +39,9 @@ class Remediator:
 
     def find(self, name):
         return self.server.kube.find(self.objects.path(self.namespace, name))
+
+    def all(self):
+        return self.server.kube.items(self.objects.path(self.namespace))
 
     def take(self, name):
         """Wait for a request, and hold on to it as every remediator does."""
@@ -142,6 +146,35 @@ def test_medik8s_gets_an_object_beside_the_node_with_no_machine_as_owner(lab, si
     assert epoch(annotations(medik8s.find(slow))[TIMED_OUT]) and not deleting(medik8s.find(slow))
     cluster.heal(slow)
     wait_for("it is removed on a late recovery", lambda: not medik8s.find(slow), 60)
+
+
+def test_an_object_that_its_remediator_keeps_after_the_node_went_blocks_no_later_repair(lab, open_site):
+    """fence-agents-remediation keeps its finalizer while the Node is gone, and looks again only after a write."""
+    site = open_site("Node")
+    cluster = site.cluster
+    names = victim, *_ = cluster.add_workers(3)
+    agents = Remediator(lab.workload, cluster.namespace, *FENCE_AGENTS).install()
+    agents.add_template()
+    site.policy(agents.action | {"effect": "Replace"})
+    site.start(templateKinds=agents.allowed)
+    site.watch(names)
+
+    cluster.break_machine(victim)
+    first = agents.take(victim)
+    await_repair(cluster, victim, reason="WaitingForEffect")
+    cluster.replace_node(victim, same_name=True)
+    wait_for("the repair is tidied up", lambda: "restore" in steps(repairs(cluster, victim)[0]), 60)
+    stuck = agents.find(victim)
+    assert deleting(stuck)
+
+    def made_anew():
+        if agents.find(victim) not in (None, stuck) and deleting(agents.find(victim)):
+            agents.patch(victim, metadata={"finalizers": None})
+        return {made["metadata"]["uid"] for made in agents.all()} - {first["metadata"]["uid"]}
+
+    site.watch([victim])
+    cluster.break_machine(victim)
+    wait_for("the next repair has an object", made_anew, 60)
 
 
 @pytest.mark.parametrize("target", ["Node", pytest.param("Gardener", marks=pytest.mark.slow)])
