@@ -13,9 +13,12 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # Leave alone what a NodeHealthCheck selects.
   - {apiGroups: [remediation.medik8s.io], resources: [nodehealthchecks], verbs: [list, watch]}
+  # Only with Karpenter: to see that its own repair is off. Without this, its Nodes are treated as DryRun.
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+  # For a drain, and to notice etcd pods in openshift-etcd, for which `etcd.access: External` is refused.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
   # Target Node with action Webhook: cordon, drain and fence.
   - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # For action Template, add `get` on the templates, and `get, create, patch, delete` on what is made from them.
 ---

@@ -20,6 +20,21 @@ CASES = {
         6,
         {'nodemend_frozen_policies{reason="ZoneUnreachable"}': ALWAYS},
     ),
+    "NodemendSeesTheWrongCluster": (
+        {'nodemend_frozen_policies{reason="WrongCluster"}': ALWAYS},
+        6,
+        {'nodemend_frozen_policies{reason="APIServerUnreachable"}': ALWAYS},
+    ),
+    "NodemendKeepsFreezing": (
+        {"nodemend_freezes_total": "0+1x200"},
+        35,
+        {"nodemend_freezes_total": "0 0 500x200"},  # one outage of many clusters
+    ),
+    "NodemendDrainIsBlocked": (
+        {'nodemend_repairs_running{reason="DrainBlocked"}': ALWAYS},
+        6,
+        {'nodemend_repairs_running{reason="Draining"}': ALWAYS},
+    ),
     "NodemendIsFrozen": (
         {'nodemend_frozen_policies{reason="ZoneUnreachable"}': ALWAYS},
         16,
@@ -79,6 +94,8 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
     tests = [scenario("NodemendHasNoLeader", {}, 6, 1)]
     for alert, (bad, minute, good) in CASES.items():
         tests += [scenario(alert, bad, minute, 1), scenario(alert, good, minute, 0), scenario(alert, bad, 1, 0)]
+    for reason in ("NodeMismatch", "RequestFailing"):
+        tests.append(scenario("NodemendNeedsAPerson", {f'nodemend_holds{{reason="{reason}"}}': ALWAYS}, 16, 1))
     (file := tmp_path / "tests.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": tests}))
     tool("promtool", "test", "rules", file)
 
@@ -92,8 +109,8 @@ def test_the_dashboards_queries_parse(tmp_path):
 
 
 def test_the_alerts_name_real_reasons_and_are_in_the_manual():
-    source = "".join(path.read_text() for path in (ROOT / "machines").glob("*.py"))
-    reasons = "|".join(re.findall(r'reason[=!]~?=?"(.*?)"', ALERTS.read_text())).split("|")
+    source = "".join(path.read_text() for part in ("machines", "workflows") for path in (ROOT / part).glob("*.py"))
+    reasons = "|".join(re.findall(r'reason[=!][~=]?"(.*?)"', ALERTS.read_text())).split("|")
     assert len(reasons) > 6 and all(f'"{reason}"' in source for reason in reasons)
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert all(f"`{alert}`" in manual for alert in RULES)

@@ -4,6 +4,7 @@ from functools import partial
 
 from clusters import kubeconfig
 from clusters.kube import POLICIES, REMEDIATIONS, SECRETS, Resource
+from clusters.ours import FINALIZER
 from nodemend.lab import wait_for
 from nodemend.lab.environment import NAMESPACE
 from tests.deploy.chart import Kubelet, person, refusal
@@ -95,14 +96,17 @@ def test_only_those_who_may_delete_or_approve_cause_a_deletion(lab, guarded):
     wait_for("both are deleted", lambda: {failed, asked} == set(cluster.deleted), 120)
 
 
+def the_watcher(lab):
+    token = lab.management.token(NAMESPACE, "nodemend-watcher")
+    return kubeconfig.from_secret(lab.management.kubeconfig_text(token=token).encode())
+
+
 def test_changes_that_lift_a_hold_need_the_right_and_those_that_add_one_do_not(lab, guarded):
     guarded()
     editor, owner = person(lab, "editor", "default", EDIT), person(lab, "owner", "default", deleting("clusterAPI"))
     collector = person(lab, "collector", None, role="system:controller:generic-garbage-collector")
     sweeper = person(lab, "sweeper", None, role="system:controller:namespace-controller")
-    watcher = kubeconfig.from_secret(
-        lab.management.kubeconfig_text(token=lab.management.token(NAMESPACE, "nodemend-watcher")).encode()
-    )
+    watcher = the_watcher(lab)
     policies, repairs = POLICIES.path("default"), REMEDIATIONS.path("default")
     acting, repair = f"{policies}/acting", f"{repairs}/r"
     owner.create(policies, a_policy("acting", "Approve"))
@@ -125,6 +129,28 @@ def test_changes_that_lift_a_hold_need_the_right_and_those_that_add_one_do_not(l
     assert not remove(watcher, f"{repairs}/own")
     assert not remove(collector, acting) and not remove(sweeper, repairs)
     assert not owner.items(policies) and not owner.items(repairs)
+
+
+def test_our_finalizer_is_dropped_only_by_the_watcher_or_by_those_who_may_delete(lab, guarded):
+    guarded()
+    editor, owner = person(lab, "editor", "default", EDIT), person(lab, "owner", "default", deleting("clusterAPI"))
+    approver, watcher = person(lab, "approver", "default", role="nodemend-approver"), the_watcher(lab)
+    repair = REMEDIATIONS.path("default", "r")
+    owner.create(REMEDIATIONS.path("default"), a_repair("r", cancelled=True))
+
+    def finalizers(kube, names):
+        return refusal(kube.patch, repair, {"metadata": {"finalizers": names}})
+
+    assert not finalizers(watcher, [FINALIZER])
+    for change in ({"spec": {"approved": True}}, {"spec": {"cancelled": False}}, GONE):
+        assert "ValidatingAdmissionPolicy" in refusal(watcher.patch, repair, change)
+    assert not finalizers(editor, [FINALIZER, "example.com/backup"]) and not finalizers(editor, [FINALIZER])
+    assert not finalizers(owner, None) and not finalizers(watcher, [FINALIZER])
+
+    assert not remove(owner, repair)
+    for kube in (editor, approver):
+        assert all("to remove the finalizer" in finalizers(kube, names) for names in (None, []))
+    assert not finalizers(watcher, None) and not owner.find(repair)
 
 
 def test_each_target_has_its_own_right_and_a_remediation_needs_them_all(lab, guarded):

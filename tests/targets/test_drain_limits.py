@@ -2,7 +2,7 @@
 
 from clusters.kube import PODS
 from nodemend.lab import wait_for
-from tests.support import DISK_PRESSURE, await_hold, await_repair, repairs, standing, stays
+from tests.support import DISK_PRESSURE, await_hold, await_repair, standing, stays
 from tests.targets.admission import admission
 from tests.targets.site import RESTART, pods
 
@@ -39,11 +39,8 @@ def test_a_deadline_overrides_a_budget_only_on_a_node_that_is_not_ready_or_if_to
     assert restarted() == due
     stays(lambda: restarted() == due, 3)
     for pool in ("ready", "dead-hold"):
-        wait_for(
-            "it asks for a person",
-            lambda pool=pool: "a person" in repairs(cluster, names[pool])[0]["status"]["message"],
-        )
-        assert "db-budget" in repairs(cluster, names[pool])[0]["status"]["message"]
+        message = await_repair(cluster, names[pool], reason="DrainBlocked")["status"]["message"]
+        assert "db-budget" in message and "a person" in message
 
     cluster.budget("db-budget", {"app": "db"}, allowed=3)
     for pool in DEADLINES.keys() - due:  # only a kubelet that works can finish a pod's deletion

@@ -2,7 +2,7 @@
 
 import pytest
 
-from machines.policy import HAND_OVER, HEALTH, HOLD
+from machines.policy import HAND_OVER, HEALTH
 from nodemend.lab import Lab, wait_for
 from tests.conftest import used
 from tests.support import UNLIMITED, await_hold, await_repair, await_verdict, edit_policy, policy, repairs, stays
@@ -141,18 +141,22 @@ def test_an_owner_that_reads_the_deprecated_conditions_gets_the_order_and_its_wi
     site.watch(names)
 
     def await_deprecated(ours):
-        def found():
-            return {kind: status for kind, status in deprecated(cluster, victim).items() if kind != HOLD}
-
-        wait_for(f"the deprecated conditions have {ours}", lambda: found() == {"Ready": "True"} | ours)
+        wait_for(f"the deprecated list has {ours}", lambda: deprecated(cluster, victim) == {"Ready": "True"} | ours)
 
     cluster.break_machine(victim)
     await_deprecated({HEALTH: "False", HAND_OVER: "False"})
     edit_policy(lab, cluster, paused=True)
-    await_deprecated({HEALTH: "False"})
-    cluster.heal(victim)
-    await_deprecated({HEALTH: "True"})
-    lab.management.kube.patch(cluster.provider.path(victim), {"metadata": {"labels": {"pool": "other"}}})
+    await_deprecated({})
+    edit_policy(lab, cluster, paused=False)
+    await_deprecated({HEALTH: "False", HAND_OVER: "False"})
+
+    # Such an owner also answers in that list alone.
+    def refuse(machine):
+        (order,) = (c for c in machine["status"]["deprecated"]["v1beta1"]["conditions"] if c["type"] == HAND_OVER)
+        order.update(reason="RemediationFailed", message="it has too few replicas")
+
+    cluster.provider.edit_status(victim, refuse)
+    assert "too few replicas" in await_repair(cluster, victim, phase="Failed")["status"]["message"]
     await_deprecated({})
 
 

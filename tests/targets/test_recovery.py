@@ -81,7 +81,7 @@ def test_a_fence_outlasts_its_policy_and_its_remediation_and_goes_on_recovery(la
 def test_a_cordon_that_a_person_has_lifted_is_no_longer_ours(open_site):
     site = open_site("Node")
     cluster = site.cluster
-    names = taken_over, untouched = cluster.add_workers(2)
+    names = taken_over, _ = cluster.add_workers(2)
     site.on_restart = lambda _: None
     site.policy(RESTART, **UNLIMITED)
     site.start()

@@ -3,6 +3,7 @@
 import pytest
 
 from nodemend.lab import wait_for
+from tests.deploy.chart import DEPLOYMENTS
 from tests.support import UNLIMITED, await_hold, await_policy, await_repair, standing, stays
 from tests.targets.site import RESTART, WITH_MACHINES
 
@@ -69,7 +70,7 @@ def test_a_chain_goes_on_through_a_replacement_that_another_controller_made(site
     assert cluster.deleted == [victim, second]
 
 
-def test_a_node_that_karpenter_repairs_is_only_recorded(lab, open_site):
+def test_a_node_that_karpenter_may_repair_is_only_recorded(lab, open_site):
     site = open_site("Node")
     cluster = site.cluster
     names = ours, *_ = cluster.add_workers(3)
@@ -84,3 +85,17 @@ def test_a_node_that_karpenter_repairs_is_only_recorded(lab, open_site):
     assert not site.effects(theirs)
     await_repair(cluster, theirs, phase="Waiting", reason="DryRun")
     assert "Karpenter" in await_policy(lab, cluster, "Contested", "AnotherChecker")
+
+    labels = {"app.kubernetes.io/name": "karpenter"}
+    gates = {"name": "FEATURE_GATES", "value": "ReservedCapacity=true,NodeRepair=true"}
+    template = {
+        "metadata": {"labels": labels},
+        "spec": {"containers": [{"name": "c", "image": "none", "env": [gates]}]},
+    }
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    kube = cluster.server.kube
+    kube.create(DEPLOYMENTS.path("kube-system"), {"metadata": {"name": "karpenter", "labels": labels}, "spec": spec})
+    stays(lambda: not site.effects(theirs))
+    gates["value"] = "ReservedCapacity=true,NodeRepair=false"
+    kube.patch(DEPLOYMENTS.path("kube-system", "karpenter"), {"spec": spec})
+    site.replaced(theirs)

@@ -13,19 +13,38 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Policies have no fresh view. Check Redis, the workers and their rights.
+      - alert: NodemendSeesTheWrongCluster
+        expr: max(nodemend_frozen_policies{reason="WrongCluster"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A kubeconfig Secret leads to a cluster with none of its Machines' Nodes. Run `nodemend status -A`.
       - alert: NodemendIsFrozen
-        expr: max by (reason) (nodemend_frozen_policies{reason!="NoFreshView"}) > 0
+        expr: max by (reason) (nodemend_frozen_policies{reason!~"NoFreshView|WrongCluster"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Repairs are frozen by {{ $labels.reason }}. Run `nodemend status -A`.
+      # Each freeze is too short for the alert above, but the grace periods after them can hold every repair.
+      - alert: NodemendKeepsFreezing
+        expr: sum(increase(nodemend_freezes_total[5m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Clusters freeze again and again, which delays their repairs. The watcher's log names them.
       - alert: NodemendNeedsAPerson
         expr: >-
-          max by (reason) (nodemend_holds{reason=~"EtcdQuorum|EtcdUnreachable|LastControlPlaneMachine|MaxRetry|NoOwner|TooManyUnhealthy"}) > 0
+          max by (reason) (nodemend_holds{reason=~"EtcdQuorum|EtcdUnreachable|LastControlPlaneMachine|MaxRetry|NodeMismatch|NoOwner|RequestFailing|TooManyUnhealthy"}) > 0
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: A failed machine is held by {{ $labels.reason }}. Run `nodemend status -A`.
+          summary: A machine is held by {{ $labels.reason }}. Run `nodemend status -A`.
+      - alert: NodemendDrainIsBlocked
+        expr: max(nodemend_repairs_running{reason="DrainBlocked"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A drain is past its deadline, and a pod still may not be evicted. Run `nodemend status -A`.
       - alert: NodemendAwaitsApproval
         expr: max(nodemend_holds{reason="AwaitingApproval"}) > 0
         for: 5m

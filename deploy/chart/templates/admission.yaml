@@ -99,7 +99,19 @@ spec:
     - name: approver
       expression: >-
         authorizer.group('rights.nodemend.dev').resource('approvals').namespace(request.namespace).check('create').allowed()
+    - name: dropsOurFinalizer
+      expression: >-
+        request.operation == 'UPDATE' && dyn(oldObject.metadata).?finalizers.orValue([])
+        .exists(f, f.startsWith('nodemend.dev/') && !(f in dyn(object.metadata).?finalizers.orValue([])))
   validations:
+    # Without its finalizer, a deleted Remediation goes before its hook, fence or cordon has been taken back.
+    - expression: >-
+        !variables.dropsOurFinalizer || request.userInfo.username == '{{ $account }}-watcher' ||
+        variables.needed.all(t, variables.may[t])
+      messageExpression: >-
+        'to remove the finalizer of a Remediation, you need the right to delete ' +
+        variables.needed.map(t, variables.names[t]).join(' and ')
+      reason: Forbidden
     # Deleting one forgets a cancellation and a retry count. The CRD keeps the rest of the spec from changing.
     - expression: >-
         variables.sameOwners && (object.spec.cancelled || !oldObject.spec.cancelled) ||

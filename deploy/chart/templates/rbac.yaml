@@ -6,23 +6,26 @@ metadata:
 rules:
   - {apiGroups: [nodemend.dev], resources: [healthpolicies], verbs: [list, watch]}
   - {apiGroups: [nodemend.dev], resources: [healthpolicies/status], verbs: [patch]}
-  - {apiGroups: [nodemend.dev], resources: [remediations], verbs: [list, watch, create, delete]}
+  # `patch` is for its finalizer. The admission policy keeps it from approving or reviving one.
+  - {apiGroups: [nodemend.dev], resources: [remediations], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [nodemend.dev], resources: [remediations/status], verbs: [update]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # It follows every kind of Machine that the cluster serves, whatever the targets.
   - apiGroups: [cluster.x-k8s.io]
-    resources: [clusters, machines, machinesets, machinedeployments, machinehealthchecks]
+    resources: [clusters, machines, machinesets, machinedeployments, machinepools, machinehealthchecks]
     verbs: [list, watch]
-  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [kubeadmcontrolplanes], verbs: [list, watch]}
+  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [kubeadmcontrolplanes, rke2controlplanes], verbs: [list, watch]}
   - {apiGroups: [machine.sapcloud.io], resources: [machines, machinesets, machinedeployments], verbs: [list, watch]}
   {{- if $targets.clusterAPI }}
-  # Verdicts, and taking back a hook whose Remediation is gone.
+  # Verdicts, and taking back a hook or an order to an owner that no repair stands behind.
   - {apiGroups: [cluster.x-k8s.io], resources: [machines, machines/status], verbs: [patch]}
   {{- end }}
   {{- if $targets.localNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [remediation.medik8s.io], resources: [nodehealthchecks], verbs: [list, watch]}
+  # Whether Karpenter's own repair is on. Used only once one of its Nodes is seen.
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -45,9 +48,10 @@ rules:
   {{- if $targets.clusterAPI }}
   - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, patch, delete]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machines/status], verbs: [patch]}
-  - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinesets, machinedeployments], verbs: [get]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinesets, machinedeployments, machinepools], verbs: [get]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machinehealthchecks], verbs: [list]}
   - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [kubeadmcontrolplanes], verbs: [get, patch]}
+  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [rke2controlplanes], verbs: [get]}
   {{- end }}
   {{- if $targets.gardener }}
   - {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [get, list, delete]}
