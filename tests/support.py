@@ -3,13 +3,15 @@
 import time
 from contextlib import contextmanager
 
-from clusters.kube import POLICIES, REMEDIATIONS
+from clusters.kube import POLICIES, REMEDIATIONS, Resource
 from machines.policy import HEALTH, HOLD, PolicyStatus
 from nodemend.lab import wait_for
 from nodemend.lab.apiserver import CRDS
+from nodemend.lab.objects import ensure
 
 # With no limit on the unhealthy or on repairs, each machine's own facts and the freezes decide.
 UNLIMITED = {"maxUnhealthy": "100%", "maxInFlight": "100%"}
+BY_KARPENTER = {"karpenter.sh/nodepool": "default"}
 DISK_PRESSURE = {"unhealthyNodeConditions": [{"type": "DiskPressure", "status": "True", "timeout": "1s"}]}
 
 
@@ -28,6 +30,12 @@ def policy(
 
 def verdict(cluster, name):
     return cluster.condition(name, HEALTH).get("status")
+
+
+def deprecated(cluster, name):
+    """The conditions that a provider built on v1beta1 sees on the Machine, by type."""
+    listed = cluster.machine(name)["status"].get("deprecated", {}).get("v1beta1", {}).get("conditions", ())
+    return {condition["type"]: condition for condition in listed}
 
 
 def await_verdict(cluster, names, status="True", seconds=40):
@@ -141,6 +149,20 @@ def await_policy(lab, cluster, kind, reason, name="workers", seconds=40):
         return condition.get("reason") == reason and condition["message"]
 
     return wait_for(f"policy {name} has {kind} with reason {reason}", found, seconds)
+
+
+def deploy_karpenter(server, repairs):
+    """Its Deployment, with the feature gate of its own node repair on or off."""
+    deployments, labels = Resource("apps/v1", "deployments"), {"app.kubernetes.io/name": "karpenter"}
+    gates = {"name": "FEATURE_GATES", "value": f"ReservedCapacity=true,NodeRepair={str(repairs).lower()}"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "none", "env": [gates]}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    ensure(
+        server.kube,
+        deployments.path("kube-system"),
+        {"metadata": {"name": "karpenter", "labels": labels}, "spec": spec},
+    )
+    server.kube.patch(deployments.path("kube-system", "karpenter"), {"spec": spec})
 
 
 def stays(check, seconds=2):

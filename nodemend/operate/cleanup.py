@@ -16,9 +16,9 @@ from clusters.targets import TARGETS
 from machines import plan, verdicts
 from machines.policy import HAND_OVER, HEALTH, HOLD, ClusterRef
 from machines.remediation import Remediation, StepName
-from machines.snapshots import Host, Machine, status_of
+from machines.snapshots import Host, Machine
 from machines.values import Json
-from nodemend.operate import screen
+from nodemend.operate import reports, screen
 from nodemend.operate.exits import Exit, Stop
 from nodemend.operate.finding import Finder
 from nodemend.operate.session import Session, unfinished
@@ -40,20 +40,24 @@ class Leftover(NamedTuple):
     remove: Callable[[], object]
 
 
-def cleanup(session: Session, *, dry_run: bool, yes: bool) -> None:
+def cleanup(session: Session, *, dry_run: bool, yes: bool, force: bool) -> None:
     session.insist_on_home()
     if not dry_run:
-        _insist_on_quiet(session)
+        _insist_on_quiet(session, force)
     search = Search(session)
-    found = search.everything()
+    marks = search.everything()
+    found = [*marks, *search.finalizers()]
     screen.show(screen.table(([item.on, ", ".join(item.what)] for item in found), ["OBJECT", "OURS"]))
     count = len(found)
     if found and not dry_run:
         if not yes:
             screen.ask(f"Remove these from {count} objects?")
-            _insist_on_quiet(session)  # the question may have stood for hours
+            _insist_on_quiet(session, force)  # the question may have stood for hours
         _free_slots(session, search.repairs)
-        found = _sweep(search, found)
+        found = _sweep(marks, search.everything)
+        # A deleted Remediation goes with its finalizer, and may be the only record of where our marks are.
+        if not (found or search.failures):
+            found = _sweep(search.finalizers(), search.finalizers)
     for cause in (search.doubts | search.failures).values():
         screen.warn(cause)
     if search.failures or (found and not dry_run):
@@ -64,15 +68,17 @@ def cleanup(session: Session, *, dry_run: bool, yes: bool) -> None:
         screen.say("This was a dry run, so nothing was removed." if dry_run else f"{count} objects are clean now.")
 
 
-def _insist_on_quiet(session: Session) -> None:
+def _insist_on_quiet(session: Session, force: bool) -> None:
     _insist_on_no_watcher(session)
-    for repair in session.repairs(unfinished):
+    for repair in () if force else session.repairs(unfinished):
+        if repair.problem:
+            raise Stop(f"{reports.unreadable(repair)}; clean up with that release, or add --force", Exit.REFUSED)
         status = repair.status
         past = irrevocable(repair) or status.in_doubt or status.lost_member
         if past or _owner_has_acted(session, repair):
             raise Stop(
                 f"Remediation {repair.namespace}/{repair.name} is at or past an irreversible step; "
-                "let nodemend finish it, or finish it yourself and delete the Remediation",
+                "let nodemend finish it, or finish it yourself and add --force",
                 Exit.REFUSED,
             )
 
@@ -106,7 +112,7 @@ def _free_slots(session: Session, repairs: Sequence[Remediation]) -> None:
             session.kube.delete(CONFIG_MAPS.path(session.home, note.name), note.uid)
 
 
-def _sweep(search: "Search", found: list[Leftover]) -> list[Leftover]:
+def _sweep(found: list[Leftover], look: Callable[[], list[Leftover]]) -> list[Leftover]:
     """Remove, and look again, since a write can lose to another. Returns what would not go."""
 
     def remove(item: Leftover) -> str:
@@ -119,7 +125,7 @@ def _sweep(search: "Search", found: list[Leftover]) -> list[Leftover]:
     for _ in range(_ROUNDS):
         with ThreadPoolExecutor(_THREADS) as threads:
             errors = list(threads.map(remove, found))
-        if not (found := search.everything()):
+        if not (found := look()):
             return []
     for cause in filter(None, errors):
         screen.warn(cause)
@@ -128,15 +134,16 @@ def _sweep(search: "Search", found: list[Leftover]) -> list[Leftover]:
 
 class Search:
     def __init__(self, session: Session) -> None:
-        self._kube, finder = session.kube, Finder(session)
+        self._session, self._kube, finder = session, session.kube, Finder(session)
         self._context, self._policies, self.repairs = finder.context, finder.policies, session.repairs()
         self.failures: dict[str, str] = {}
         self.doubts: dict[str, str] = {}
         """Failures in clusters that only the history names. Most likely they no longer exist."""
+        # An owner may write a withdrawn order back, and the finalizer stays for as long as it might.
         self._handed_over = {
             r.spec.subject.uid
             for r in self.repairs
-            if not r.status.finished and StepName.HAND_OVER in plan.to_withdraw(r.status)
+            if r.status.ever_handed_over and (not r.status.finished or ours.FINALIZER in r.finalizers)
         }
 
     def everything(self) -> list[Leftover]:
@@ -163,6 +170,13 @@ class Search:
                 (self.failures if required else self.doubts)[place] = f"cannot check {place}: {error}"
         return list(found.values())
 
+    def finalizers(self) -> list[Leftover]:
+        held = self._session.repairs(lambda raw: ours.FINALIZER in (dig(raw, "metadata", "finalizers") or ()))
+        release = partial(ours.set_finalizer, self._kube, present=False)
+        return [
+            Leftover(r.uid, f"Remediation {r.namespace}/{r.name}", ["finalizer"], partial(release, r)) for r in held
+        ]
+
     def _listed(self, source: Source) -> list[Json]:
         resource = self._context.connections.resource(self._kube, source.kind)
         return self._kube.items(resource.path()) if resource else []
@@ -174,9 +188,10 @@ class Search:
                 assert isinstance(machine, Machine)
                 # Gardener copies a Node's conditions to its Machine, and will copy their absence too.
                 kinds = [] if target.verdict_on_node else self._conditions(machine)
-                held = HOLD_UNTIL in annotations(raw)
-                what = [*kinds, *["pre-terminate hook"] * machine.our_hook, *[HOLD_UNTIL] * held]
-                remove = partial(_clean_machine, self._kube, machine, kinds, held)
+                deprecated, held = _signed_among_deprecated(raw), HOLD_UNTIL in annotations(raw)
+                what = [*kinds, *["deprecated conditions"] * deprecated]
+                what += [*["pre-terminate hook"] * machine.our_hook, *[HOLD_UNTIL] * held]
+                remove = partial(_clean_machine, self._kube, machine, kinds, deprecated, held)
                 yield Leftover(machine.uid, f"Machine {machine.namespace}/{machine.name}", what, remove)
 
     def _conditions(self, machine: Machine) -> list[str]:
@@ -189,9 +204,9 @@ class Search:
             for kind in p.spec.surface_node_conditions
         }
         # An owner rewrites the message of a hand-over, and with it our signature.
-        handed = machine.uid in self._handed_over and status_of(machine.conditions, HAND_OVER) == "False"
-        unsigned = (surfaced | machine.mirrored | ({HAND_OVER} if handed else set())) & machine.conditions.keys()
-        return sorted({*_signed(machine, HEALTH, HOLD, HAND_OVER), *unsigned})
+        handed = [HAND_OVER] if machine.order and (machine.our_hook or machine.uid in self._handed_over) else []
+        mirrored = (surfaced | machine.mirrored) & machine.conditions.keys()
+        return sorted({*_signed(machine, HEALTH, HOLD, HAND_OVER), *handed, *mirrored})
 
     def _control_planes(self) -> Iterator[Leftover]:
         for raw in self._listed(TARGETS["ClusterAPI"].owners["KubeadmControlPlane"]):
@@ -225,15 +240,22 @@ def _signed(host: Host, *kinds: str) -> list[str]:
     return [kind for kind in kinds if verdicts.ours(host.conditions, kind)]
 
 
+def _signed_among_deprecated(raw: Json) -> bool:
+    listed = dig(raw, "status", "deprecated", "v1beta1", "conditions") or ()
+    return any((entry.get("message") or "").startswith(verdicts.SIGNATURE) for entry in listed)
+
+
 def _clean_remediator(target: Remediator) -> None:
     target.mark_timed_out(time.time())  # else one whose Node is gone would keep its finalizer
     target.remove()
 
 
-def _clean_machine(kube: Kube, machine: Machine, kinds: list[str], held: bool) -> None:
+def _clean_machine(kube: Kube, machine: Machine, kinds: list[str], deprecated: bool, held: bool) -> None:
     """A standing order goes before the hook that guards it."""
-    if kinds:
-        machine = capi.write_conditions(kube, machine, dict.fromkeys(kinds), unchanged=True)
+    if deprecated or HAND_OVER in kinds:
+        machine = capi.set_order(kube, machine, None)
+    if left := [kind for kind in kinds if kind in machine.conditions]:
+        machine = capi.write_conditions(kube, machine, dict.fromkeys(left), unchanged=True)
     if machine.our_hook:
         capi.set_hook(kube, machine, present=False)
     if held:

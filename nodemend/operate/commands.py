@@ -191,14 +191,26 @@ def _one_or_all(machine: str | None, every: bool, narrowed: object) -> None:
         raise Stop("--all covers every namespace until it is resumed, so it takes no -n, --policy or --for", Exit.USAGE)
 
 
-def cleanup(*, dry_run: DryRun = False, yes: Yes = False, where: Where) -> None:
+def cleanup(
+    *,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Abandon repairs that are past an irreversible step. This can cost etcd its quorum."
+        ),
+    ] = False,
+    where: Where,
+) -> None:
     """Before uninstalling, remove nodemend's marks.
 
-    That is every condition, hook, annotation, taint and cordon of ours, in all namespaces. Stop the watchers first.
+    That is every condition, hook, finalizer, annotation, taint and cordon of ours, in all namespaces.
+    Stop the watchers first.
     """
     from nodemend.operate.cleanup import cleanup
 
-    cleanup(_session(where, None, everywhere=True), dry_run=dry_run, yes=yes)
+    cleanup(_session(where, None, everywhere=True), dry_run=dry_run, yes=yes, force=force)
 
 
 COMMANDS = (status, explain, history, remediate, approve, cancel, hold, resume, remove_member, cleanup)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from machines import verdicts
+from machines.freeze import WRONG_CLUSTER
 from machines.gates import MEASURING
 from machines.lifecycle import State
 from machines.policy import HEALTH, LISTED_UNHEALTHY
@@ -17,7 +18,7 @@ _UNTIL = {
     "Paused": "the pause is lifted",
     "Frozen": "the freeze and its grace period are over",
     "TooManyUnhealthy": "the number of unhealthy machines is within the limit",
-    "NoOwner": "it has an owner that would replace it, or the policy has an action that needs none",
+    "NoOwner": "it has an owner that can make a replacement now, or the policy has an action that needs none",
     "MaxRetry": "it recovers, or a person repairs it by hand",
     "RetryPeriod": "the retry period is over",
     "LastControlPlaneMachine": "another control plane machine is healthy",
@@ -26,6 +27,9 @@ _UNTIL = {
     "EtcdQuorum": "etcd would keep its quorum without it; bring the other members back first",
     "MaxInFlight": "another repair ends",
     "AwaitingApproval": "a person approves it",
+    "AwaitingProvider": "its provider has answered, or has had its time",
+    "NotFailed": "its Node shows that it has recovered, or it fails again",
+    "RequestFailing": "its next attempt, which will be refused too unless a person mends the cause",
     MEASURING: "a worker has measured etcd",
 }
 _BY_HAND = ("TooManyUnhealthy", "MaxRetry", "RetryPeriod", "MaxInFlight", DRY_RUN)
@@ -35,7 +39,13 @@ _ON_FAILURE = {
     "Approve": "asks for approval to run {action}",
     "Automatic": "runs {action}, once every gate is open",
 }
-_ENDINGS_WITHOUT_IT = ("Replaced", "MemberRemoved", "MachineGone")
+# A policy's status gives a verdict's sentence and not its reason code, so these go by words of the sentence.
+_EXCUSES = {
+    "Node's identity": "a person must delete the Node of the other host, or else repair the machine by hand",
+    "cannot join while": "its startup timeout starts again once that etcd member is back or removed",
+}
+_NO_DEADLINE = "its cluster or zone is frozen or not set up yet, or no timeout applies"
+_ENDINGS_WITHOUT_IT = ("Replaced", "ReplacementNotNeeded", "MemberRemoved", "MachineGone")
 _SHOWN_STATES = {"True": State.RUNNING, "Unknown": State.UNKNOWN, "False": State.FAILED}
 UNLISTED = "Unlisted"
 UNCOVERED = "NotCovered"
@@ -131,15 +141,18 @@ class Explanation:
         """The reason and message of what keeps it waiting."""
         if self._repair:
             status = self._repair.status
-            return (status.reason, status.message) if status.phase == "Waiting" else ("", "")
+            approved = status.reason == "AwaitingApproval" and self._repair.spec.approved
+            return (status.reason, status.message) if status.phase == "Waiting" and not approved else ("", "")
         return next(((v["hold"], v.get("holdMessage", "")) for v in self._verdicts if v.get("hold")), ("", ""))
 
     def _next(self) -> str:
         reason, message = self._hold
+        if self._repair and self._repair.problem:
+            return "This release neither runs that Remediation nor starts another. Run the release that wrote it."
         if reason in _UNTIL:
             if not self._repair:
                 return f"{reason} holds it: {message}."
-            later = [gate.name for gate in self._repair.status.gates if gate.holds and gate.name != reason]
+            later = [gate["name"] for gate in reports.gates(self._repair) if gate["holds"] and gate["name"] != reason]
             return f"It waits until {_UNTIL[reason]}." + f" After that, {' and '.join(later)} would hold it." * bool(
                 later
             )
@@ -169,7 +182,8 @@ class Explanation:
         if verdict["state"] in (State.REMEDIATING, State.DELETED):
             return "Its repair has ended."
         if not verdict.get("deadline"):
-            return "It cannot fail for now: its cluster or zone is frozen or not set up yet, or no timeout applies."
+            excuse = next((outlook for words, outlook in _EXCUSES.items() if words in verdict["rule"]), _NO_DEADLINE)
+            return f"It cannot fail for now: {excuse}."
         left = span(max(0.0, epoch(verdict["deadline"]) - self.now))
         way_out = "its Node joins" if verdict["state"] == State.PROVISIONING else "it recovers"
         return f"Unless {way_out}, it fails in {left}. Then {then}."
@@ -180,6 +194,8 @@ class Explanation:
         def offer(purpose: str, verb: str, subject: str = self.name) -> None:
             found[purpose] = self.command(f"{verb} {subject}", "" if subject == "--all" else self.namespace)
 
+        if repair and repair.problem:
+            return {}
         if reason == "AwaitingApproval" and repair:
             offer("approve the repair", "approve")
         if "hold --all" in message:
@@ -191,7 +207,7 @@ class Explanation:
             offer("repair it now", "remediate")
         if reason == "EtcdQuorum":
             offer("remove a member that has no machine", "remove-member", "MEMBER")
-        if repair and reason != DRY_RUN and not repair.status.committed:
+        if repair and reason != DRY_RUN and not (repair.status.committed or repair.called_off):
             offer("call the repair off", "cancel")
         elif waits and not self._held_until:
             offer("keep nodemend off it", "hold", f"{self.name} --for 1h")
@@ -199,13 +215,21 @@ class Explanation:
 
 
 def _blind(policy: Policy) -> bool:
-    return bool(reports.troubles(policy).keys() & {"Invalid", "NotSeen", "APIServerUnreachable", "NoFreshView"})
+    blinding = {"Invalid", "NotSeen", "APIServerUnreachable", "NoFreshView", WRONG_CLUSTER}
+    return bool(reports.troubles(policy).keys() & blinding)
 
 
 def _progress(repair: Remediation, now: float) -> str:
     status = repair.status
     if not status.phase:
         return "The watcher has not looked at its Remediation yet."
+    if status.reason == "AwaitingApproval":
+        return "It is approved, and the watcher is about to check its gates again."
+    if status.reason == "DrainBlocked":
+        return (
+            "The drain goes on until a person moves those pods or allows their eviction. "
+            f"To run {status.action} with them still there, set onDrainTimeout: Proceed in its policy."
+        )
     parts = [f"Task nodemend.{status.next} is due." if status.next else f"It waits: {status.message}."]
     if status.rung_deadline:
         deadline = status.rung_deadline.timestamp()

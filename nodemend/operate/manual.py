@@ -9,6 +9,7 @@ from clusters import ours
 from clusters.errors import ClusterError, Unreachable
 from clusters.kube import REMEDIATIONS
 from machines import gates, plan
+from machines.freeze import Outage
 from machines.policy import DELETE, Action
 from machines.quorum import Survey
 from machines.remediation import IRREVERSIBLE, MachineRef, Remediation, RemediationSpec, Step, StepName
@@ -17,13 +18,12 @@ from machines.values import API_VERSION, NEVER, Json, moment, stamp
 from nodemend.operate import reports, screen, views
 from nodemend.operate.exits import Exit, Stop
 from nodemend.operate.finding import Finder, Found
-from nodemend.operate.session import Session, unfinished
+from nodemend.operate.session import Session, about
 from nodemend.options import Going
 from workflows.job import Job
 from workflows.reading import Reader
 
 _POLL_S = 0.5
-_BLINDING = ("APIServerUnreachable", "NoFreshView")
 
 
 class Preview(NamedTuple):
@@ -114,7 +114,9 @@ def _request(
     going: Going,
 ) -> None:
     subject, namespace = spec.subject, policy.namespace
-    other = reports.leading(r for r in session.repairs(unfinished) if r.spec.subject.uid == subject.uid)
+    other = reports.leading(r for r in session.repairs(about(subject.uid)) if r.spec.subject.uid == subject.uid)
+    if other and other.problem:
+        raise Stop(reports.unreadable(other), Exit.REFUSED)
     if other and (other.spec.manual or other.status.needs_slot):
         see = session.command(f"explain {subject.name}", namespace)
         raise Stop(f"Remediation {other.name} is at it already; see `{see}`", Exit.REFUSED)
@@ -152,13 +154,12 @@ def _preview(finder: Finder, policy: Policy, spec: RemediationSpec, action: Acti
     draft, now = Remediation.draft(policy.namespace, "preview", spec), moment(time.time())
     draft.status = draft.status.but(cluster=policy.cluster, action=action, etcd=policy.spec.etcd)
     step = Step(name=StepName.DELETE, state="Started", started_at=now, updated_at=now)
-    blind = [f"{reason}: {text}" for reason, text in reports.troubles(policy).items() if reason in _BLINDING]
-    frozen = [{"name": "Frozen", "holds": True, "message": message} for message in blind]
     try:
         with Job(finder.context, draft, step, 0.0) as job:
             s = job.situation(measure=True)
     except ClusterError as error:
-        return Preview([*frozen, {"name": "All", "holds": None, "message": f"left to the service: {error}"}], [], [])
+        unchecked = {"name": "All", "holds": None, "message": f"left to the service: {error}"}
+        return Preview([*_freezes(policy, control_plane=bool(spec.etcd_member)), unchecked], [], [])
     if not s:
         raise Stop(f"{spec.subject.name} is gone")
     # Workers may well reach an etcd that this computer cannot.
@@ -168,7 +169,15 @@ def _preview(finder: Finder, policy: Policy, spec: RemediationSpec, action: Acti
     ]
     members = [member.wire() for member in s.survey.report()] if s.survey else []
     sure = all(gate["holds"] is False for gate in answers)
+    frozen = _freezes(policy, control_plane=s.control_plane)
     return Preview([*frozen, *answers], members, plan.remaining(s, draft.status) if sure else [])
+
+
+def _freezes(policy: Policy, *, control_plane: bool) -> list[Json]:
+    """Those that hold even a repair by hand, as the policy's status tells of them."""
+    outages = (Outage(*trouble) for trouble in reports.troubles(policy).items())
+    holding = (outage for outage in outages if outage.holds_manual_repair(control_plane=control_plane))
+    return [{"name": "Frozen", "holds": True, "message": f"{outage.reason}: {outage.message}"} for outage in holding]
 
 
 def follow(session: Session, repair: Remediation, timeout: float) -> None:
@@ -179,6 +188,8 @@ def follow(session: Session, repair: Remediation, timeout: float) -> None:
         screen.show(screen.table([[stamp(time.time())[11:], f"{state:9}", message]]))
 
     while True:
+        if repair.problem:
+            raise Stop(reports.unreadable(repair))
         status = repair.status
         for step in status.steps:
             if step.state != "Started" and (news := (step.name, step.rung, step.state, step.message)) not in said:

@@ -8,6 +8,7 @@ from machines.remediation import Remediation
 from machines.snapshots import Policy
 from machines.values import Json, stamp
 
+UNREADABLE = "Unreadable"
 _TROUBLE = {"Valid": "False", "Frozen": "True", "RemediationAllowed": "False", "Contested": "True"}
 
 
@@ -55,14 +56,27 @@ def repair_report(repair: Remediation) -> Json:
     spec = repair.spec
     head = {"namespace": repair.namespace, "name": repair.name, "createdAt": stamp(repair.created)}
     request = {"machine": spec.subject.name, "policy": spec.policy, "manual": spec.manual, "approved": spec.approved}
-    status = repair.status.wire()
-    return head | request | {"phase": "New"} | status | {"action": str(repair.status.action or "")}
+    status = repair.status.wire() | {"action": str(repair.status.action or ""), "gates": gates(repair)}
+    if repair.problem:
+        status |= {"phase": UNREADABLE, "reason": UNREADABLE, "message": unreadable(repair)}
+    return head | request | {"deleted": repair.deleting, "phase": "New"} | status
+
+
+def gates(repair: Remediation) -> list[Json]:
+    """As recorded, but for an approval: that is in the spec a moment before the watcher records it."""
+    approved = {"name": "AwaitingApproval", "holds": False, "message": "it is approved"}
+    recorded = (gate.wire() for gate in repair.status.gates)
+    return [approved if repair.spec.approved and gate["name"] == approved["name"] else gate for gate in recorded]
+
+
+def unreadable(repair: Remediation) -> str:
+    return f"this release of nodemend cannot read Remediation {repair.name}; did a newer one write it? {repair.problem}"
 
 
 def leading(repairs: Iterable[Remediation]) -> Remediation | None:
-    """The unfinished one that counts. Another is about to be superseded by it."""
-    unfinished = (repair for repair in repairs if not repair.status.finished)
-    return max(unfinished, key=lambda repair: (repair.status.needs_slot, repair.spec.manual), default=None)
+    """The unfinished one that counts. Another is about to be superseded by it, or is held because it is unreadable."""
+    unfinished = (repair for repair in repairs if repair.problem or not repair.status.finished)
+    return max(unfinished, key=lambda r: (bool(r.problem), r.status.needs_slot, r.spec.manual), default=None)
 
 
 def overview(policies: Sequence[Policy], repairs: Sequence[Remediation], warnings: Iterable[str]) -> Json:

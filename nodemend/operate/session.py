@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from clusters import kubeconfig, objects, ours
 from clusters.errors import ApiError
 from clusters.kube import LEASES, POLICIES, REMEDIATIONS, Resource
-from machines.remediation import FINISHED, Remediation, RemediationSpec
+from machines.remediation import FINISHED, Remediation
 from machines.snapshots import Policy
 from machines.values import Json, Name, epoch, problems, span
 from nodemend.operate.exits import Exit, Stop
@@ -49,8 +49,9 @@ def about(name_or_uid: str) -> Callable[[Json], bool]:
     """Picks the repairs of that machine, and the one that it is the replacement of."""
 
     def wanted(raw: Json) -> bool:
-        old, new = RemediationSpec.model_validate(raw["spec"]).subject, objects.dig(raw, "status", "replacement") or {}
-        return name_or_uid in (old.name, old.uid, new.get("name"), new.get("uid"))
+        old = objects.dig(raw, "spec", "machine") or objects.remediation(raw).spec.subject.wire()
+        machines = (old, objects.dig(raw, "status", "replacement"))
+        return any(objects.dig(machine, field) == name_or_uid for machine in machines for field in ("name", "uid"))
 
     return wanted
 

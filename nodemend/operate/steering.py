@@ -34,6 +34,8 @@ def _unfinished(session: Session, name: str) -> Remediation:
     if not (repair := reports.leading(named)):
         last = named[-1]
         raise Stop(f"Remediation {last.name} has ended as {last.status.phase}: {last.status.message}", Exit.REFUSED)
+    if repair.problem:
+        raise Stop(reports.unreadable(repair), Exit.REFUSED)
     return repair
 
 
@@ -57,7 +59,7 @@ def approve(session: Session, name: str) -> None:
     def objection(repair: Remediation) -> str:
         if repair.status.reason == DRY_RUN:
             return f"is a dry run; to repair it, run `{_remediate(session, repair)}`"
-        return "is cancelled" if repair.spec.cancelled else ""
+        return "is cancelled or deleted" if repair.called_off else ""
 
     repair = _edit(session, name, {"approved": True}, objection)
     screen.say(f"The repair of {repair.spec.subject.name} is approved (Remediation {repair.name}).")
@@ -102,14 +104,16 @@ def resume(session: Session, name: str, policy: str | None) -> None:
         set_hold(*found.place, found.host.uid, None)
     causes = [session.hold_all(), found.host.pause]
     try:
-        if not machine.bare and (node := found.reader.node(machine.node_name)) and node.hold_until:
+        if not machine.bare and (node := found.reader.peer(machine, None).node) and node.hold_until:
             set_hold(found.reader.workload, NODES.path("", node.name), node.uid, None)
             held = True
     except ClusterError as error:
         screen.warn(f"a hold on its Node, if there is one, stays: {error}")
     screen.say(f"The hold on {name} is lifted." if held else f"{name} had no hold.")
     causes += [f"policy {p.name} is paused" for p in found.policies if p.spec and p.spec.paused]
-    for last in [r for r in session.repairs() if r.spec.subject.uid == machine.uid][-1:]:
+    own = [r for r in session.repairs() if r.spec.subject.uid == machine.uid]
+    causes += [reports.unreadable(repair) for repair in own if repair.problem]
+    for last in own[-1:]:
         if last.stops_others and last.status.reason == BY_HAND:
             causes.append(f"its repair was cancelled; run `{_remediate(session, last)}`")
     for cause in filter(None, causes):

@@ -99,6 +99,7 @@ def _repair(repair: Json, now: float) -> list[Text]:
     action = [repair["action"], *[f"rung {repair['rung'] + 1}"] * bool(repair["rung"])]
     action += [f"retry {repair['retryCount']}"] * bool(repair["retryCount"]) + ["by hand"] * repair["manual"]
     facts = [(repair["phase"], _said(repair)), ("Action", ", ".join(filter(None, action))), ("Cause", repair["cause"])]
+    facts += [("Deleted", "it stays until nothing of it is left to finish or undo")] * repair["deleted"]
     lines = section(f"Remediation {repair['name']}", (fact for fact in facts if fact[1]))
     waiting = repair["phase"] == "Waiting"
     lines += gates(repair["gates"], "Gates" if waiting else "Gates, as last recorded")

@@ -5,11 +5,12 @@ import json
 from clusters import capi, kubeconfig, nodes, objects
 from clusters.kube import NODES, POLICIES, Resource
 from clusters.objects import HOLD_UNTIL, annotations
+from clusters.ours import FINALIZER
 from clusters.target import condition_json, machine_path
 from machines.policy import HAND_OVER, HEALTH, HOLD
 from machines.snapshots import Condition, Earlier
 from nodemend.lab import wait_for
-from tests.support import await_hold, await_repair, await_verdict, policy, repairs, stays
+from tests.support import await_hold, await_repair, await_verdict, deprecated, policy, repairs, stays
 
 THEIR_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/backup"
 THEIR_TAINT = {"key": "gpu", "effect": "NoSchedule"}
@@ -19,6 +20,10 @@ def traces(raw):
     """Whatever names us, outside the server's own record of writers and the lab's labels."""
     text = json.dumps([annotations(raw), raw.get("spec"), raw.get("status")])
     return text.replace("lab.nodemend", "").count("nodemend")
+
+
+def finalizers(cluster):
+    return [name for repair in cluster.remediations() for name in repair["metadata"].get("finalizers", ())]
 
 
 def theirs(kube, path, patch):
@@ -69,6 +74,11 @@ def test_cleanup_removes_all_that_is_ours_on_every_target_and_nothing_else(lab, 
         nodes.taint(workload, objects.node(plain.node(name)))
     theirs(workload, NODES.path("", hooked), {"metadata": {"annotations": {HOLD_UNTIL: "2999-01-01T00:00:00Z"}}})
     api.set_condition(handed, HAND_OVER, "False", "RemediationDeferred", "the owner's own words")
+    older = [*deprecated(api, handed).values(), condition_json(Condition("Ready", "True", "Theirs"))]
+    older = [entry | {"message": "the owner's own words"} if entry["type"] == HAND_OVER else entry for entry in older]
+    theirs(
+        management, api.provider.path(handed, "status"), {"status": {"deprecated": {"v1beta1": {"conditions": older}}}}
+    )
     # Another checker's and another owner's marks, of the same names.
     listed = [condition_json(Condition(kind, "True", "Theirs")) for kind in (HEALTH, HOLD, HAND_OVER, "KernelDeadlock")]
     theirs(
@@ -88,10 +98,13 @@ def test_cleanup_removes_all_that_is_ours_on_every_target_and_nothing_else(lab, 
     plan = nodemend("cleanup --dry-run").out
     assert "KernelDeadlock, OwnerRemediated" in plan and capi.IN_PROGRESS in plan and plan.count(metal[0]) == 1
     assert sum(map(traces, everything())) == before > 15
+    assert "deprecated conditions" in plan and "finalizer" in plan
+    assert deprecated(api, handed).keys() == {HEALTH, HAND_OVER, "Ready"} and finalizers(api) == [FINALIZER]
     management.call("DELETE", POLICIES.path(api.namespace, "workers"))  # the history still names its cluster
     assert nodemend("cleanup --yes").status == 0
 
     assert not [raw["metadata"]["name"] for raw in everything() if traces(raw)]
+    assert (list(deprecated(api, handed)), finalizers(api), finalizers(garden)) == (["Ready"], [], [])
     for name in machines:
         assert not api.condition(name, "KernelDeadlock") and not api.condition(name, HAND_OVER)
         assert THEIR_HOOK in annotations(api.machine(name))
@@ -131,19 +144,23 @@ def test_cleanup_refuses_past_an_irreversible_step_and_owns_up_to_what_it_cannot
     repair = await_repair(cluster, victim, reason="Deleting")["metadata"]["name"]
     await_repair(plain, node, reason="NoActionLeft")
     service.terminate()
-    assert nodemend("cleanup --yes").fails(3, repair, "irreversible")
+    assert nodemend("cleanup --yes").fails(3, repair, "irreversible", "--force")
     assert cluster.condition(bystander, HEALTH)
 
     lab.management.kube.call("DELETE", f"/apis/nodemend.dev/v1alpha1/namespaces/{cluster.namespace}/remediations")
-    assert nodemend("cleanup", answer="n\n").fails(1, "nothing was changed")
+    assert nodemend("cleanup --yes").fails(3, repair, "irreversible")  # its finalizer keeps it
+    assert nodemend("cleanup --force", answer="n\n").fails(1, "nothing was changed")
     assert cluster.condition(bystander, HEALTH)
     reboots = Resource("example.com/v1", "reboots").path(plain.namespace)
     assert lab.workload.kube.items(reboots)
     cluster.link.cut()
-    ran = nodemend("cleanup", answer="y\n")
+    ran = nodemend("cleanup --force", answer="y\n")
     assert ran.fails(1, "run it again") and f"cannot check the Nodes of {cluster.namespace}" in ran.err
     assert not cluster.condition(bystander, HEALTH) and not lab.workload.kube.items(reboots)
+    assert finalizers(cluster) == [FINALIZER]
     cluster.link.restore()
+    assert nodemend("cleanup --force --yes").status == 0
+    assert not cluster.remediations() and not finalizers(plain)
     assert "Nothing of nodemend's is left" in nodemend("cleanup").out
 
 

@@ -15,7 +15,16 @@ from clusters.kube import SECRETS
 from nodemend.lab import wait_for
 from nodemend.lab.environment import NAMESPACE
 from tests.deploy.chart import CHART, ROOT, Kubelet, fetch, secret, tool
-from tests.support import await_hold, await_repair, await_verdict, edit_policy, policy, steps
+from tests.support import (
+    BY_KARPENTER,
+    await_hold,
+    await_repair,
+    await_verdict,
+    deploy_karpenter,
+    edit_policy,
+    policy,
+    steps,
+)
 
 
 def confine(lab, cluster):
@@ -144,7 +153,11 @@ def test_the_optional_rights_suffice_for_nodes_gardener_and_templates(lab, guard
         templateKinds=[{"kind": "RebootTemplate", "group": "example.test"}],
         secretNamespaces=[cluster.namespace for cluster in clusters],
     )
-    names = {cluster: cluster.add_workers(3, cluster.name) for cluster in clusters}
+    names = {cluster: cluster.add_workers(3, cluster.name, labels=BY_KARPENTER) for cluster in (local, remote)}
+    names |= {shoot: shoot.add_workers(3, "shoot"), metal: metal.add_workers(3, "metal", owner_kind="MachinePool")}
+    for server in (lab.management, lab.workload):
+        deploy_karpenter(server, repairs=False)
+    lab.management.install_kind("controlplane.cluster.x-k8s.io/v1beta2", "RKE2ControlPlane")
     for cluster in (remote, shoot, metal):
         confine(lab, cluster)
     for cluster, effect in ((local, "Restart"), (remote, "Replace")):

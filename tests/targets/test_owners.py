@@ -5,7 +5,17 @@ import pytest
 from machines.policy import HAND_OVER, HEALTH
 from nodemend.lab import Lab, wait_for
 from tests.conftest import used
-from tests.support import UNLIMITED, await_hold, await_repair, await_verdict, edit_policy, policy, repairs, stays
+from tests.support import (
+    UNLIMITED,
+    await_hold,
+    await_repair,
+    await_verdict,
+    deprecated,
+    edit_policy,
+    policy,
+    repairs,
+    stays,
+)
 from tests.targets.site import RESTART, WITH_MACHINES
 
 OWNER = {"type": "Owner"}
@@ -123,12 +133,6 @@ def test_an_owners_refusal_is_shown_and_taken_for_the_rungs_failure(open_site):
     assert (repairs(cluster, deferred)[0]["status"]["rung"], site.effects(deferred)) == (0, [])
 
 
-def deprecated(cluster, name):
-    """The conditions that a provider built on v1beta1 sees, by type."""
-    listed = cluster.machine(name)["status"].get("deprecated", {}).get("v1beta1", {}).get("conditions", ())
-    return {condition["type"]: condition["status"] for condition in listed}
-
-
 def test_an_owner_that_reads_the_deprecated_conditions_gets_the_order_and_its_withdrawal(lab, open_site):
     site = open_site("ClusterAPI")
     cluster = site.cluster
@@ -141,7 +145,10 @@ def test_an_owner_that_reads_the_deprecated_conditions_gets_the_order_and_its_wi
     site.watch(names)
 
     def await_deprecated(ours):
-        wait_for(f"the deprecated list has {ours}", lambda: deprecated(cluster, victim) == {"Ready": "True"} | ours)
+        def found():
+            return {kind: condition["status"] for kind, condition in deprecated(cluster, victim).items()}
+
+        wait_for(f"the deprecated list has {ours}", lambda: found() == {"Ready": "True"} | ours)
 
     cluster.break_machine(victim)
     await_deprecated({HEALTH: "False", HAND_OVER: "False"})

@@ -3,8 +3,16 @@
 import pytest
 
 from nodemend.lab import wait_for
-from tests.deploy.chart import DEPLOYMENTS
-from tests.support import UNLIMITED, await_hold, await_policy, await_repair, standing, stays
+from tests.support import (
+    BY_KARPENTER,
+    UNLIMITED,
+    await_hold,
+    await_policy,
+    await_repair,
+    deploy_karpenter,
+    standing,
+    stays,
+)
 from tests.targets.site import RESTART, WITH_MACHINES
 
 GROUP = "eks.amazonaws.com/nodegroup"
@@ -74,7 +82,7 @@ def test_a_node_that_karpenter_may_repair_is_only_recorded(lab, open_site):
     site = open_site("Node")
     cluster = site.cluster
     names = ours, *_ = cluster.add_workers(3)
-    (theirs,) = cluster.add_workers(1, labels={"karpenter.sh/nodepool": "default"})
+    (theirs,) = cluster.add_workers(1, labels=BY_KARPENTER)
     site.policy(**UNLIMITED)
     site.start()
     site.watch(names)
@@ -86,16 +94,7 @@ def test_a_node_that_karpenter_may_repair_is_only_recorded(lab, open_site):
     await_repair(cluster, theirs, phase="Waiting", reason="DryRun")
     assert "Karpenter" in await_policy(lab, cluster, "Contested", "AnotherChecker")
 
-    labels = {"app.kubernetes.io/name": "karpenter"}
-    gates = {"name": "FEATURE_GATES", "value": "ReservedCapacity=true,NodeRepair=true"}
-    template = {
-        "metadata": {"labels": labels},
-        "spec": {"containers": [{"name": "c", "image": "none", "env": [gates]}]},
-    }
-    spec = {"selector": {"matchLabels": labels}, "template": template}
-    kube = cluster.server.kube
-    kube.create(DEPLOYMENTS.path("kube-system"), {"metadata": {"name": "karpenter", "labels": labels}, "spec": spec})
+    deploy_karpenter(cluster.server, repairs=True)
     stays(lambda: not site.effects(theirs))
-    gates["value"] = "ReservedCapacity=true,NodeRepair=false"
-    kube.patch(DEPLOYMENTS.path("kube-system", "karpenter"), {"spec": spec})
+    deploy_karpenter(cluster.server, repairs=False)
     site.replaced(theirs)

@@ -62,6 +62,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [remediation.medik8s.io], resources: [nodehealthchecks], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   {{- end }}
   {{- range .Values.templateKinds }}
   - apiGroups: [{{ quote .group }}]
