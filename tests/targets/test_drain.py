@@ -1,7 +1,5 @@
 """Cordon, drain and fence of a plain Node, through the real Eviction API."""
 
-import pytest
-
 from clusters import nodes, objects
 from clusters.errors import ApiError
 from machines.values import epoch
@@ -100,12 +98,13 @@ def test_what_a_drain_waits_for(lab):
 
     def evict(status):
         cluster.break_machine(name, status)
-        return nodes.evict(cluster.server.kube, objects.node(cluster.node(name)))
+        return nodes.evict(cluster.server.kube, objects.node(cluster.node(name)), 0)
 
-    refused, slow = evict("False")
-    assert refused.startswith("pod default/twice cannot be evicted") and "more than one PodDisruptionBudget" in refused
-    assert slow == "pod default/slow is terminating"
-    assert evict("Unknown") == [refused]
+    slow, refused = evict("False")
+    assert refused.refused and refused.obstacle.startswith("pod default/twice cannot be evicted")
+    assert "more than one PodDisruptionBudget" in refused.obstacle
+    assert slow == nodes.Eviction("pod default/slow is terminating", evicted=True)
+    assert evict("Unknown") == [nodes.Eviction(), refused]
 
 
 def test_throttling_is_not_blamed_on_a_budget_and_a_conflict_is_no_eviction(lab, monkeypatch):
@@ -120,9 +119,9 @@ def test_throttling_is_not_blamed_on_a_budget_and_a_conflict_is_no_eviction(lab,
 
         monkeypatch.setattr(kube, "create", create)
 
-    refuse(429)
-    with pytest.raises(ApiError):
-        nodes.evict(kube, node)
-    refuse(409)
-    assert nodes.evict(kube, node) == ["pod default/web cannot be evicted: not now"]
+    for code in (429, 409):
+        refuse(code)
+        assert nodes.evict(kube, node, 0) == [
+            nodes.Eviction("pod default/web cannot be evicted: not now", refused=True)
+        ]
     monkeypatch.undo()

@@ -44,7 +44,11 @@ def test_a_kubeconfig_of_another_cluster_freezes_and_deletes_nothing(lab, site, 
     other.add_workers(3)
 
     def point_at(server):
-        cluster.secret("c1-kubeconfig", dict.fromkeys(("value", "kubeconfig"), server.kubeconfig_text()))
+        """The old way is cut, since a Secret that works is read again only after a minute."""
+        old, cluster.link = cluster.link, lab.relay(server.port)
+        text = server.kubeconfig_text(cluster.link.port)
+        cluster.secret("c1-kubeconfig", {"value": text, "kubeconfig": text})
+        old.cut()
 
     # As `nodemend import` writes it: no freeze on unreachable Nodes, and no limit.
     site.policy(spec={"freeze": {"unfrozenGracePeriod": "0s", "unreachableNodes": "Never"}}, **UNLIMITED)

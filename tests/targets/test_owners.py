@@ -127,7 +127,7 @@ def test_an_owners_refusal_is_shown_and_taken_for_the_rungs_failure(open_site):
     cluster.set_condition(deferred, HAND_OVER, "False", "RemediationDeferred", "Waiting for other Machines")
     cluster.set_condition(refused, HAND_OVER, "False", "CannotBeRemediated", "it is pending removal in a rollout")
     repair = await_repair(cluster, refused, phase="Succeeded", reason="Healed", rung=1)
-    assert "pending removal in a rollout" in str(repair["status"]["steps"])
+    assert "pending removal in a rollout" in repair["status"]["rungFailure"]
     assert not cluster.condition(refused, HAND_OVER)
     wait_for("the delay is explained", lambda: "other Machines" in repairs(cluster, deferred)[0]["status"]["message"])
     assert (repairs(cluster, deferred)[0]["status"]["rung"], site.effects(deferred)) == (0, [])

@@ -36,7 +36,7 @@ def test_a_node_that_registers_anew_after_its_restart_is_the_same_machine(site):
     site.watch([victim])
 
     cluster.break_machine(victim, "False")
-    await_hold(cluster, victim, "MaxRetry")
+    await_repair(cluster, victim, reason="MaxRetry", retryCount=1)
     assert site.effects(victim) == ["Restart"]
 
 

@@ -215,9 +215,9 @@ def test_an_object_is_made_once_for_a_rung_and_anew_for_the_next(lab):
     reference = TemplateRef.model_validate(medik8s.action["templateRef"])
     first, second = (remediators.Remediator(lab.workload.kube, reference, "medik8s", "n", f"id-{i}") for i in (0, 1))
 
-    first.create(first.prepare({}))
+    first.create(first.prepare({}, 0))
     made = medik8s.find("n")
-    assert first.prepare({}) is None and medik8s.find("n") == made
-    second.create(second.prepare({}))
+    assert first.prepare({}, 0) is None and medik8s.find("n") == made
+    second.create(second.prepare({}, 0))
     first.remove()
     assert annotations(medik8s.find("n"))[MADE_FOR] == "id-1"
