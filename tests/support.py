@@ -151,6 +151,14 @@ def await_policy(lab, cluster, kind, reason, name="workers", seconds=40):
     return wait_for(f"policy {name} has {kind} with reason {reason}", found, seconds)
 
 
+def point_at(lab, cluster, server):
+    """Change the cluster's kubeconfig Secret, and cut the old way: one that works is read again only each minute."""
+    old, cluster.link = cluster.link, lab.relay(server.port)
+    text = server.kubeconfig_text(cluster.link.port)
+    cluster.secret(f"{cluster.name}-kubeconfig", {"value": text, "kubeconfig": text})
+    old.cut()
+
+
 def deploy_karpenter(server, repairs):
     """Its Deployment, with the feature gate of its own node repair on or off."""
     deployments, labels = Resource("apps/v1", "deployments"), {"app.kubernetes.io/name": "karpenter"}

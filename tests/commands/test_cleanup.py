@@ -64,7 +64,7 @@ def test_cleanup_removes_all_that_is_ours_on_every_target_and_nothing_else(lab, 
     service.kill()  # so its Lease stays, and must be seen to expire
 
     # The marks of repairs that were cut short, made by the code that repairs use.
-    management, workload = kubeconfig.from_file(str(lab.management.kubeconfig)), lab.workload.kube
+    management, workload = (kubeconfig.from_file(str(server.kubeconfig)) for server in (lab.management, lab.workload))
     capi.set_hook(management, capi.read_machine(api.machine(hooked)), present=True)
     capi.set_mark(management, capi.read_owner(control_plane(lab, api)[0]), Earlier("gone", 1e9, 0))
     theirs(workload, NODES.path("", metal[0]), {"spec": {"taints": [THEIR_TAINT]}})

@@ -12,6 +12,7 @@ from tests.support import (
     await_verdict,
     edit_policy,
     newer_release,
+    point_at,
     policy,
     request,
     states,
@@ -40,7 +41,7 @@ def test_a_namesake_and_a_wrong_cluster_are_explained(lab, nodemend):
     assert "had no hold" in nodemend(f"resume {doubtful} {n}").out
     assert HOLD_UNTIL in annotations(cluster.node(doubtful))
 
-    cluster.secret("c1-kubeconfig", {"value": lab.management.kubeconfig_text()})
+    point_at(lab, cluster, lab.management)
     await_policy(lab, cluster, "Frozen", "WrongCluster")
     assert "WrongCluster" in nodemend(f"status {n}").out
     report = nodemend(f"explain {workers[0]} {n} -o json").data

@@ -3,7 +3,7 @@
 import pytest
 
 from nodemend.lab import wait_for
-from tests.support import UNLIMITED, await_policy, await_repair, policy_status, request, states, stays
+from tests.support import UNLIMITED, await_policy, await_repair, point_at, policy_status, request, states, stays
 from tests.targets.site import WITH_MACHINES
 
 pytestmark = pytest.mark.parametrize("site", WITH_MACHINES, indirect=True)
@@ -43,19 +43,12 @@ def test_a_kubeconfig_of_another_cluster_freezes_and_deletes_nothing(lab, site, 
     names = asked, *rest = cluster.add_workers(4)
     other.add_workers(3)
 
-    def point_at(server):
-        """The old way is cut, since a Secret that works is read again only after a minute."""
-        old, cluster.link = cluster.link, lab.relay(server.port)
-        text = server.kubeconfig_text(cluster.link.port)
-        cluster.secret("c1-kubeconfig", {"value": text, "kubeconfig": text})
-        old.cut()
-
     # As `nodemend import` writes it: no freeze on unreachable Nodes, and no limit.
     site.policy(spec={"freeze": {"unfrozenGracePeriod": "0s", "unreachableNodes": "Never"}}, **UNLIMITED)
     if late:
         site.start()
         site.watch(names)
-    point_at(other.server)
+    point_at(lab, cluster, other.server)
     if not late:
         site.start()
 
@@ -64,7 +57,7 @@ def test_a_kubeconfig_of_another_cluster_freezes_and_deletes_nothing(lab, site, 
 
     request(lab, cluster, asked)
     wait_for("a repair by hand goes ahead", lambda: asked in cluster.replacements, 60)
-    point_at(cluster.server)
+    point_at(lab, cluster, cluster.server)
     await_policy(lab, cluster, "Frozen", "NotFrozen")
     await_repair(cluster, asked, phase="Succeeded")
     site.watch(rest)
