@@ -1,0 +1,217 @@
+"""Scripted histories of what happened beside real controllers and on other distributions, each with its right end."""
+
+import pytest
+
+from tests.simulation.manifests import MARK, OUR_HOOK, RUNG_S
+from tests.simulation.story import Fault
+from tests.simulation.test_incidents import DIE, SICKEN, endings, first, played, said
+
+PRESSURE = Fault("pressure", on=1)
+LONG_ENOUGH = Fault("annotate", at=60)
+"""It does nothing, but a history goes on until its last fault."""
+RESTARTS = {"plain": True, "ladder": ("Restart",)}
+HOOKED = {"control_plane": True, "hook": True}
+REPLACED, HEALED = ("Succeeded", "Replaced"), ("Succeeded", "Healed")
+
+
+def acted(history):
+    return said(history, "ACT ")
+
+
+# Whose Node is it?
+
+
+@pytest.mark.parametrize("shape", [{}, {"gardener": True}, HOOKED])
+def test_a_machine_with_a_ready_node_and_no_node_ref_is_left_alone(shape):
+    assert not acted(played(Fault("no_node_ref", at=1, lasts=25), **shape))
+
+
+@pytest.mark.parametrize("shape", [{}, {"gardener": True}])
+def test_a_dead_namesake_on_another_host_fails_nothing(shape):
+    history = played(Fault("cut_workload", at=1, lasts=5), Fault("namesake", at=1.1, on=1), LONG_ENOUGH, **shape)
+    (listed,) = history.store["healthpolicies"]["first"]["status"]["unhealthy"]
+    assert not acted(history) and listed["state"] == "Unknown" and "a person is needed" in listed["rule"]
+
+
+@pytest.mark.parametrize("shape", [{}, {"gardener": True}])
+def test_the_kubeconfig_of_another_cluster_deletes_nothing(shape):
+    assert not acted(played(Fault("wrong_cluster", at=3, lasts=25), **shape))
+
+
+# Who runs etcd?
+
+
+@pytest.mark.parametrize("shape", [{"plain": True, "ladder": ("Replace",)}, {"ladder": ("Owner",)}])
+def test_a_host_with_only_the_etcd_role_is_held_by_quorum(shape):
+    history = played(Fault("stop_etcd", on=2), SICKEN, control_plane=True, role="etcd", direct=True, **shape)
+    assert endings(history) == [("Waiting", "EtcdQuorum")]
+
+
+def test_external_is_refused_where_etcd_runs_without_pods():
+    history = played(Fault("stop_etcd", on=2), SICKEN, control_plane=True, etcd_pods=False, external=True, **RESTARTS)
+    assert endings(history) == [("Waiting", "EtcdUnreachable")]
+
+
+# Our hook
+
+
+@pytest.mark.parametrize("tampering", ["delete_repair", "unknown_field", "unreadable"])
+def test_our_hook_outlives_whatever_befalls_the_remediation(tampering):
+    during = (Fault("stop_etcd", cue="acted", on=2), Fault(tampering, at=1, cue="acted", on=1, lasts=14))
+    history = played(SICKEN, *during, Fault("kill_watcher", at=3, cue="acted"), drain=8, **HOOKED)
+    assert OUR_HOOK in history.store["machines"]["m1"]["metadata"]["annotations"]
+
+
+# Freezes
+
+
+@pytest.mark.parametrize("mishaps", [(), (Fault("empty_redis", at=9), Fault("kill_watcher", at=9))])
+def test_a_machine_stays_in_its_dark_zone_when_its_node_goes(mishaps):
+    dark = (Fault("dark_zone"), Fault("lose_node", at=5), Fault("lose_node", at=6, on=2))
+    assert not acted(played(*dark, *mishaps, size=6, zones=2, unreachable="60%"))
+
+
+def test_leftover_nodes_freeze_nothing():
+    assert endings(played(Fault("leftovers"), DIE, unreachable="60%")) == [REPLACED]
+
+
+def test_a_rung_stands_still_through_a_freeze_in_which_the_watcher_restarts():
+    freeze = (Fault("blackout", at=1, cue="acted", lasts=25), Fault("kill_watcher", at=20, cue="acted"))
+    history = played(DIE, *freeze, size=4, unreachable="60%", provider="idles", ladder=("Restart", "Delete"))
+    assert first(history, "Escalating") > first(history, "FAULT Fault('blackout'") + 25 + RUNG_S - 2
+
+
+def test_a_task_that_has_waited_for_minutes_does_nothing():
+    stale = (Fault("slow_queue", cue="admitted", lasts=120), Fault("kill_watcher", at=1, cue="admitted", lasts=122))
+    history = played(DIE, *stale, Fault("blackout", at=5, cue="admitted", lasts=125), unreachable="60%")
+    assert first(history, "ACT ") > 130
+
+
+# Holds that hold
+
+
+@pytest.mark.parametrize("shape", [{}, HOOKED])
+def test_an_order_that_the_owner_writes_back_is_withdrawn_again(shape):
+    held = Fault("hold_all", at=1, cue="acted", lasts=30)
+    history = played(SICKEN, held, ladder=("Owner",), owner_delay=4, slow_pass=20, **shape)
+    assert first(history, "owner wrote back") < 30 < first(history, "owner deleted")
+
+
+def test_the_gates_on_record_follow_an_approval_at_once():
+    history = played(DIE, Fault("pause_policy", at=3, lasts=40), mode="Approve", approval_delay=4)
+    (_, table), *_ = [(at, table) for at, table in reversed(history.store.timeline("remediations")) if at < 8]
+    (repair,) = table.values()
+    assert repair["spec"]["approved"] and [g["name"] for g in repair["status"]["gates"] if g["holds"]] == ["Paused"]
+
+
+# Evidence of a recovery
+
+
+def test_a_host_that_is_off_has_not_recovered_from_disk_pressure():
+    history = played(PRESSURE, pressure_rule=True, ready_rules=False, provider="fences", boot=6, **RESTARTS)
+    assert first(history, "has restarted") <= first(history, "Healed") and endings(history) == [HEALED]
+
+
+def test_a_provider_that_is_still_at_work_is_heard_out():
+    history = played(SICKEN, Fault("heal", at=1, cue="acted", on=1), provider="fails", provider_delay=6, **RESTARTS)
+    assert first(history, "reports failure") < first(history, "undone: cordon_node")
+
+
+# Drains
+
+
+@pytest.mark.parametrize("drain_timeout", [0, 2])
+def test_a_ready_node_keeps_its_power_while_a_budget_refuses(drain_timeout):
+    faults = (PRESSURE, Fault("budget", lasts=25))
+    history = played(*faults, pressure_rule=True, pods=1, drain=0, drain_timeout=drain_timeout, **RESTARTS)
+    assert not [at for at, text in history.log if "ACT " in text and at < 25]
+    assert said(history, "DrainBlocked") == bool(drain_timeout)
+
+
+def test_one_refusing_eviction_webhook_does_not_spare_the_other_pods():
+    history = played(SICKEN, Fault("eviction_webhook"), pods=3, drain_timeout=4, **RESTARTS)
+    early = [table for at, table in history.store.timeline("pods") if at < first(history, "ACT ")]
+    assert [name for name in early[-1] if name.startswith("m1-")] == ["m1-0"]
+
+
+def test_a_fault_that_clears_on_eviction_uses_up_the_retries():
+    history = played(Fault("hog", on=1), LONG_ENOUGH, pressure_rule=True, pods=2, drain_timeout=4, max_retry=1, **RESTARTS)
+    assert endings(history) == [("Cancelled", "Recovered")] * 2 + [("Waiting", "MaxRetry")]
+
+
+# Pools that shrink
+
+
+@pytest.mark.parametrize(("obstacle", "lost"), [("preflight", 0), ("barren", 1)])
+def test_a_pool_that_can_make_no_machine_is_not_emptied(obstacle, lost):
+    history = played(Fault(obstacle), DIE, Fault("die", on=2), Fault("die", on=3), size=5)
+    assert history.seen["delete_machine"] == lost and endings(history).count(("Waiting", "NoOwner")) == 3 - lost
+
+
+# Dead members
+
+
+@pytest.mark.parametrize("hook", [False, True])
+def test_a_dead_member_goes_before_the_machine_that_it_keeps_from_joining(hook):
+    history = played(DIE, Fault("scale_up", at=0.5), control_plane=True, hook=hook, blind=True, timeout=8)
+    assert said(history, "ACT remove_member on m1") and not said(history, "on m3")
+
+
+def test_the_deletion_that_waits_for_a_machine_that_never_joins_holds_up_nothing():
+    faults = (DIE, Fault("duds"), Fault("scale_up", at=0.5))
+    history = played(*faults, max_unhealthy="40%", blind=True, **HOOKED)
+    assert first(history, "ACT remove_member on m1") < first(history, "ACT delete_machine on m3")
+    assert said(history, "ACT delete_machine on m1")
+
+
+def test_two_dead_members_of_five_both_go_at_once():
+    history = played(DIE, Fault("die", on=2), size=5, control_plane=True, wary=True)
+    assert abs(first(history, "remove_member on m2") - first(history, "remove_member on m1")) < RUNG_S / 2
+
+
+# Replacements
+
+
+def test_a_replacement_that_is_not_needed_ends_the_repair_and_blocks_no_other():
+    faults = (Fault("last_step", on=1), Fault("die", at=2, on=1), Fault("sicken", at=20, on=1))
+    history = played(*faults, control_plane=True, owner_delay=10)
+    assert endings(history) == [("Succeeded", "ReplacementNotNeeded"), REPLACED]
+    before_the_second = history.store.during("kubeadmcontrolplanes", 19, 19)[-1]["owner"]
+    assert MARK not in before_the_second["metadata"].get("annotations", {})
+
+
+@pytest.mark.parametrize(
+    ("shape", "relapse"),
+    [({"registers_anew": True, **RESTARTS}, 1), ({"plain": True, "group": True, "ladder": ("Replace",)}, 2)],
+)
+def test_a_node_that_comes_back_as_another_object_keeps_the_retry_count(shape, relapse):
+    history = played(DIE, Fault("sicken", at=12, on=relapse), max_retry=0, **shape)
+    assert [phase for phase, _ in endings(history)] == ["Succeeded", "Waiting"] and said(history, "MaxRetry")
+
+
+def test_the_retry_count_goes_on_through_a_machine_that_its_controller_replaces():
+    history = played(DIE, Fault("duds", on=2), LONG_ENOUGH, gardener=True, creation_timeout=12, max_retry=0)
+    assert history.seen["delete_machine"] == 1 and said(history, "owner gave up on")
+
+
+def test_an_owners_refusal_is_shown_and_leads_to_the_next_rung():
+    history = played(SICKEN, ladder=("Owner", "Delete"), refusal="CannotBeRemediated")
+    assert said(history, "Owner failed: MachineSet owner says CannotBeRemediated")
+    assert first(history, "ACT delete_machine") < first(history, "ACT hand_over") + RUNG_S / 2
+
+
+# Leftovers
+
+
+def test_a_recovered_node_is_unfenced_although_its_policy_has_gone():
+    history = played(DIE, Fault("delete_policy", at=1, cue="acted"), provider="fences", boot=20, **RESTARTS)
+    assert history.seen["fence"] and not history.store["nodes"]["m1"]["spec"].get("taints")
+
+
+def test_a_power_off_is_not_lost_with_one_write_of_the_journal():
+    history = played(DIE, Fault("lose_journal", cue="acted"), provider="fences", boot=6, **RESTARTS)
+    assert history.seen["fence"]
+
+
+def test_a_link_that_keeps_blinking_prevents_no_repair():
+    assert endings(played(DIE, Fault("flap_link", at=1), grace=4)) == [REPLACED]
