@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from clusters.errors import ClusterError, Unreachable
+from clusters.errors import Busy, ClusterError, Unreachable
 from clusters.feed import SILENCE_S, Changed, Listed, Lost
 from clusters.kube import REQUEST_S, Kube, Resource
 from clusters.webhook import Reply
@@ -296,7 +296,7 @@ class Connections:
             reply = site.world.provider.webhook(idempotency_key, host, payload["effect"])
             network.clock.sleep(0.5)
             if not reply:
-                raise Unreachable("it answered HTTP 409")
+                raise Busy("it answered HTTP 409")
             return Reply.model_validate(reply)
 
         return network.request(serve, True, True)
