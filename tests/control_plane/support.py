@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import closing
 
+from clusters.capi import OUR_HOOK
 from clusters.connections import Connections
 from clusters.objects import SKIP
 from machines.policy import ClusterRef, EtcdAccess, SecretKey
@@ -119,3 +120,19 @@ def made_by_repair(lab, cluster, name, retry_count, age=0):
 def inherited(cluster, name):
     """The `remediation-for` annotation of the machine's replacement."""
     return json.loads(annotations(cluster.machine(await_successor(cluster, name)))[REMEDIATION_FOR])
+
+
+def never_replace(cluster, *names):
+    """The lab's owner makes no Machine in their place."""
+    for name in names:
+        cluster.hosts[name].owner = None
+
+
+def await_gone(cluster, name):
+    wait_for(f"{name} is gone", lambda: not cluster.machine(name), PATIENCE)
+
+
+def guarded(cluster, name):
+    """Our hook is on the Machine, and its member is still listed."""
+    machine = cluster.machine(name)
+    return bool(machine) and OUR_HOOK in annotations(machine) and name in members(cluster)

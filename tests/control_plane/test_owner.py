@@ -1,5 +1,7 @@
 """The Owner action is a standing order, so it is taken back when a gate closes."""
 
+import pytest
+
 from clusters.capi import OUR_HOOK
 from machines.policy import HAND_OVER
 from nodemend.lab import wait_for
@@ -36,6 +38,34 @@ def test_the_order_for_a_control_plane_machine_stands_only_while_quorum_allows_i
     cluster.etcd.restart(survivor)
     assert cp.await_replaced(cluster, victim)["status"]["retryCount"] == 0
     assert len(repairs(cluster)) == 1
+
+
+@pytest.mark.parametrize("delay", [3, pytest.param(20, marks=pytest.mark.slow)])
+def test_an_order_that_the_owner_writes_back_is_withdrawn_again_and_our_hook_stays(lab, delay):
+    """A pass of the real KubeadmControlPlane that began before our withdrawal ends up to 20 s after it."""
+    lab.service("run")
+    cluster, (victim, survivor, _) = cp.control_plane(lab, hook=True)
+    cluster.owners_remediate = False
+    cp.policy(cluster, actions=OWNER)
+    cluster.break_machine(victim)
+    await_order(cluster, victim, True)
+    cluster.etcd.kill(survivor)
+    await_order(cluster, victim, False)
+    stays(lambda: cp.guarded(cluster, victim), delay)
+
+    cluster.set_condition(victim, HAND_OVER, "False", "RemediationDeferred")
+    await_order(cluster, victim, False)
+    stays(lambda: cp.guarded(cluster, victim), 1)
+
+    # This time the owner is quicker than we are.
+    cluster.set_condition(victim, HAND_OVER, "False", "MachineDeleting")
+    cluster.delete(victim)
+    cp.await_step(cluster, victim, "release_hook", f"{survivor} is down")
+    stays(lambda: cp.guarded(cluster, victim), 1)
+
+    cluster.etcd.restart(survivor)
+    cp.await_gone(cluster, victim)
+    assert victim not in cp.members(cluster)
 
 
 def test_the_order_for_a_worker_stands_only_within_unhealthy_range(lab):

@@ -2,10 +2,13 @@
 
 import time
 
+import pytest
+
 from machines.values import epoch
+from nodemend.lab import wait_for
 from nodemend.lab.kubeadm import IN_PROGRESS, REMEDIATION_FOR
 from tests.control_plane import support as cp
-from tests.support import repairs, request
+from tests.support import await_repair, repairs, request
 
 
 def test_the_stricter_limits_win_and_a_retry_starts_by_itself_when_its_wait_ends(lab):
@@ -50,6 +53,28 @@ def test_anothers_remediation_in_progress_holds_and_malformed_annotations_stop_n
     cp.await_replaced(cluster, victim)
     assert cp.inherited(cluster, victim).items() >= {"machine": victim, "retryCount": 0}.items()
     assert len(repairs(cluster)) == 1
+
+
+@pytest.mark.parametrize(
+    "replicas",
+    [pytest.param(3, id="an upgrade's last step"), pytest.param(4, id="scaled down", marks=pytest.mark.slow)],
+)
+def test_a_repair_that_needs_no_replacement_ends_and_holds_no_later_one(lab, replicas):
+    lab.service("run")
+    cluster, (surplus, later, *_) = cp.control_plane(lab, 4, replicas=replicas, hook=True)
+    cp.never_replace(cluster, surplus)
+    cp.policy(cluster)
+    cluster.set_condition(surplus, "APIServerPodHealthy", "False")
+    cluster.break_machine(surplus)
+    cp.await_gone(cluster, surplus)
+    lab.management.kube.patch(cluster.kcp.path, {"spec": {"replicas": 3}})
+    cluster.kcp.write_status()
+
+    await_repair(cluster, surplus, cp.PATIENCE, phase="Succeeded", reason="ReplacementNotNeeded")
+    wait_for("the annotation is cleared", lambda: IN_PROGRESS not in cp.annotations(cluster.kcp.get()), cp.PATIENCE)
+
+    cluster.break_machine(later)  # its member is healthy, so it would wait for a replacement that was due
+    assert cp.inherited(cluster, later).items() >= {"machine": later, "retryCount": 0}.items()
 
 
 def limit(lab, cluster, **limits):
