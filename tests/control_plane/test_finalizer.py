@@ -31,8 +31,7 @@ class HeldDeletion:
     """A drained Machine whose member quorum needs. The lab's owner removes it as soon as our hook is gone."""
 
     def __init__(self, lab):
-        lab.service("run")
-        self.kube = lab.management.kube
+        self.lab, self.kube, self.service = lab, lab.management.kube, lab.service("run")
         self.cluster, (self.victim, self.dead, _) = cp.control_plane(lab, hook=True)
         self.cluster.drain_seconds = math.inf
         cp.policy(self.cluster)
@@ -47,6 +46,12 @@ class HeldDeletion:
 
     def write_status(self, **fields):
         edit(self.kube, f"{self.path}/status", lambda repair: repair["status"].update(fields))
+
+    def restart_service(self):
+        """The new watcher has never seen the Remediation as it was before."""
+        self.service.terminate(60)
+        self.service = self.lab.service("run")
+        wait_for("the new watcher leads", lambda: "this watcher leads" in self.service.log(), cp.PATIENCE)
 
     def stays_held(self, seconds=4):
         stays(lambda: cp.guarded(self.cluster, self.victim), seconds)
@@ -73,6 +78,7 @@ def test_a_deleted_remediation_stays_until_it_has_released_our_hook(lab):
 def test_an_unknown_status_field_is_kept_and_the_finalizer_goes_with_the_end_of_the_repair(lab, newer_crd):
     held = HeldDeletion(lab)
     held.write_status(fromALaterRelease={"kept": True})
+    held.restart_service()
     held.stays_held()
     assert held.kube.get(held.path)["metadata"].get("finalizers")
 
@@ -84,6 +90,7 @@ def test_an_unknown_status_field_is_kept_and_the_finalizer_goes_with_the_end_of_
 def test_a_status_that_cannot_be_read_releases_nothing(lab, newer_crd):
     held = HeldDeletion(lab)
     held.write_status(retryCount="many")
+    held.restart_service()
     held.stays_held()
     assert held.kube.get(held.path)["metadata"].get("finalizers")
 
