@@ -4,7 +4,7 @@ import pytest
 
 from nodemend.lab import wait_for
 from tests.control_plane import support as cp
-from tests.support import await_verdict, edit_policy, stays
+from tests.support import await_repair, await_verdict, edit_policy, stays
 
 
 @pytest.mark.parametrize("direct", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["port-forward", "direct"])
@@ -24,7 +24,9 @@ def test_a_dead_member_goes_before_the_machine_that_it_keeps_from_joining(lab, d
     cluster.break_machine(dead)
     assert cp.await_steps(cluster, dead, "remove_member") == ["remove_member"]
     assert cp.members(cluster) == set(others)
-    cp.await_hold(cluster, dead, "ControlPlaneBusy", newcomer)  # the owner's hook would stick
+    waiting = await_repair(cluster, dead, cp.PATIENCE, reason="ControlPlaneBusy")
+    assert f"would stick at the owner's hook while {newcomer} has no Node" in waiting["status"]["message"]
+    assert not cluster.deleted
 
     cluster.join(newcomer)
     cp.await_gone(cluster, dead)

@@ -41,8 +41,8 @@ class HeldDeletion:
         self.cluster.drain_seconds = 0
         cp.await_step(self.cluster, self.victim, "release_hook", f"{self.dead} is down")
         (repair,) = repairs(self.cluster)
-        self.name = repair["metadata"]["name"]
-        self.path = REMEDIATIONS.path(self.cluster.namespace, self.name)
+        self.uid = repair["metadata"]["uid"]
+        self.path = REMEDIATIONS.path(self.cluster.namespace, repair["metadata"]["name"])
 
     def write_status(self, **fields):
         edit(self.kube, f"{self.path}/status", lambda repair: repair["status"].update(fields))
@@ -61,15 +61,19 @@ class HeldDeletion:
         cp.await_gone(self.cluster, self.victim)
         assert self.victim not in cp.members(self.cluster)
 
+    def remediation_exists(self):
+        """By UID, since one that adopts the deletion takes the same name."""
+        return any(repair["metadata"]["uid"] == self.uid for repair in repairs(self.cluster))
+
     def await_remediation_gone(self):
-        wait_for("the Remediation is gone", lambda: not self.kube.find(self.path), cp.PATIENCE)
+        wait_for("the Remediation is gone", lambda: not self.remediation_exists(), cp.PATIENCE)
 
 
 def test_a_deleted_remediation_stays_until_it_has_released_our_hook(lab):
     held = HeldDeletion(lab)
     erase(held.kube, held.path)
     held.stays_held()
-    assert held.kube.find(held.path)
+    assert held.remediation_exists()
 
     held.ends_once_quorum_allows()
     held.await_remediation_gone()
@@ -104,7 +108,7 @@ def test_the_finalizer_goes_with_an_event_once_nothing_leads_to_the_cluster(lab,
     held = HeldDeletion(lab)
     cluster = held.cluster
     erase(held.kube, held.path)
-    stays(lambda: held.kube.find(held.path), 1)
+    stays(held.remediation_exists, 1)
 
     paths = {
         "Cluster": cluster.provider.clusters.path(cluster.namespace, cluster.name),
@@ -115,7 +119,8 @@ def test_the_finalizer_goes_with_an_event_once_nothing_leads_to_the_cluster(lab,
 
     def told():
         events = held.kube.items(EVENTS.path(cluster.namespace))
-        return [e for e in events if e["involvedObject"]["name"] == held.name and lost.lower() in e["message"].lower()]
+        dropped = (e for e in events if (e["involvedObject"]["uid"], e["reason"]) == (held.uid, "FinalizerDropped"))
+        return any(lost in event["message"] for event in dropped)
 
     wait_for("an Event says why", told, cp.PATIENCE)
     if lost == "Secret":  # the cluster lives on, and so does its need for the member

@@ -19,7 +19,8 @@ def await_order(cluster, name, stands):
     )
 
 
-def test_the_order_for_a_control_plane_machine_stands_only_while_quorum_allows_it(lab):
+def withdrawn_order(lab):
+    """A control plane machine is handed over, and before its owner acts, another member dies."""
     lab.service("run")
     cluster, (victim, survivor, _) = cp.control_plane(lab, hook=True)
     cluster.owners_remediate = False
@@ -30,8 +31,12 @@ def test_the_order_for_a_control_plane_machine_stands_only_while_quorum_allows_i
 
     cluster.etcd.kill(survivor)
     await_order(cluster, victim, False)
+    return cluster, victim, survivor
+
+
+def test_the_order_for_a_control_plane_machine_stands_only_while_quorum_allows_it(lab):
+    cluster, victim, survivor = withdrawn_order(lab)
     cp.await_hold(cluster, victim, "EtcdQuorum")
-    wait_for("our hook is gone", lambda: OUR_HOOK not in cp.annotations(cluster.machine(victim)), cp.PATIENCE)
     cluster.owners_remediate = True
     stays(lambda: not cluster.deleted)
 
@@ -43,14 +48,7 @@ def test_the_order_for_a_control_plane_machine_stands_only_while_quorum_allows_i
 @pytest.mark.parametrize("delay", [3, pytest.param(20, marks=pytest.mark.slow)])
 def test_an_order_that_the_owner_writes_back_is_withdrawn_again_and_our_hook_stays(lab, delay):
     """A pass of the real KubeadmControlPlane that began before our withdrawal ends up to 20 s after it."""
-    lab.service("run")
-    cluster, (victim, survivor, _) = cp.control_plane(lab, hook=True)
-    cluster.owners_remediate = False
-    cp.policy(cluster, actions=OWNER)
-    cluster.break_machine(victim)
-    await_order(cluster, victim, True)
-    cluster.etcd.kill(survivor)
-    await_order(cluster, victim, False)
+    cluster, victim, survivor = withdrawn_order(lab)
     stays(lambda: cp.guarded(cluster, victim), delay)
 
     cluster.set_condition(victim, HAND_OVER, "False", "RemediationDeferred")
@@ -66,6 +64,13 @@ def test_an_order_that_the_owner_writes_back_is_withdrawn_again_and_our_hook_sta
     cluster.etcd.restart(survivor)
     cp.await_gone(cluster, victim)
     assert victim not in cp.members(cluster)
+
+
+@pytest.mark.slow
+def test_our_hook_comes_off_a_live_machine_once_the_order_can_no_longer_come_back(lab):
+    cluster, victim, _ = withdrawn_order(lab)
+    wait_for("our hook is gone", lambda: OUR_HOOK not in cp.annotations(cluster.machine(victim)), cp.PATIENCE)
+    assert not cluster.deleted and not cluster.condition(victim, HAND_OVER)
 
 
 def test_the_order_for_a_worker_stands_only_within_unhealthy_range(lab):
