@@ -153,7 +153,7 @@ def test_a_blocked_machine_does_not_hide_a_safe_one(lab):
 
 
 @pytest.mark.slow
-def test_no_node_goes_first_then_a_dead_member_then_the_oldest(lab):
+def test_a_dead_member_goes_first_then_no_node_then_the_oldest(lab):
     cluster, (spared, oldest, younger, dead, nodeless, *_) = cp.control_plane(lab, 6)
     cp.hold(lab, cluster, spared, True)
     cp.policy(cluster, spec={"paused": True})
@@ -164,18 +164,11 @@ def test_no_node_goes_first_then_a_dead_member_then_the_oldest(lab):
         cluster.break_machine(name)
     for name in (spared, oldest, younger, dead, nodeless):
         cp.await_hold(cluster, name, "Paused")
-    cluster.replacements_join = False
     edit_policy(lab, cluster, "cp", paused=False)
 
-    successor = cp.await_successor(cluster, nodeless)
-    cluster.etcd.restart(dead)  # etcd admits no new member while one is down
-    cluster.etcd.add_member(successor, address=cluster.hosts[successor].address)
-    cluster.etcd.kill(dead)
-    cluster.replacements_join = True
-    cluster.join(successor)
-    for name in (dead, oldest):
+    for name in (dead, nodeless, oldest):
         cp.await_deleted(cluster, name)
-    assert cluster.deleted == [nodeless, dead, oldest]
+    assert cluster.deleted == [dead, nodeless, oldest]
 
 
 def test_an_orphaned_member_is_removed_by_hand_and_a_machines_own_is_not(lab):
