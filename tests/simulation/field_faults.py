@@ -46,7 +46,7 @@ class FieldFaults(Faults):
 
     def _mislead(self, fault, how, names):
         elsewhere = self.world.elsewhere
-        if self.store["astray"] or self.site.server is self.network.management or not self.world.initialised:
+        if self.store["astray"] or self.site.server.outages:  # both servers share those, so nothing would show
             return
         for name in elsewhere["nodes"]:
             elsewhere.drop("nodes", name)
