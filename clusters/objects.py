@@ -3,18 +3,16 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from machines.policy import HEALTH, HOLD, PolicySpec
-from machines.remediation import Remediation, RemediationSpec, RemediationStatus
+from machines.remediation import MachineRef, Remediation, RemediationSpec, RemediationStatus
 from machines.selectors import Selector
 from machines.snapshots import Condition, ConfigMap, Node, Policy, Rival
-from machines.values import Json, Model, epoch, problems
-
-M = TypeVar("M", bound=Model)
+from machines.values import Json, epoch, problems
 
 HOLD_UNTIL = "nodemend.dev/hold-until"
 SKIP = "cluster.x-k8s.io/skip-remediation"
@@ -37,6 +35,7 @@ _SHUT_DOWN = "node.cloudprovider.kubernetes.io/shutdown"
 _MACHINE_MARKS = ("cluster.x-k8s.io/machine", "node.gardener.cloud/machine-name", "machine.openshift.io/machine")
 # Gardener drains a Node for an update in place while its Machine's phase still says Running.
 _DRAINED_FOR_UPDATE = ("SelectedForUpdate", "DrainSuccessful")
+_PROBLEM_LIMIT = 300
 _MESSAGE_LIMIT = 32768  # what a Machine's schema accepts
 
 
@@ -185,8 +184,7 @@ def policy(raw: Json) -> Policy:
 
 def remediation(raw: Json) -> Remediation:
     """One that cannot be read whole is returned with its `problem`, since it must never pass for absent."""
-    spec, bad_spec = _readable_part(RemediationSpec, raw["spec"])
-    status, bad_status = _readable_part(RemediationStatus, raw.get("status") or {})
+    (spec, bad_spec), (status, bad_status) = _remediation_spec(raw), _remediation_status(raw.get("status") or {})
     return Remediation(
         **identity(raw),
         created=epoch(raw["metadata"].get("creationTimestamp")),
@@ -198,13 +196,25 @@ def remediation(raw: Json) -> Remediation:
     )
 
 
-def _readable_part(model: type[M], fields: Json) -> tuple[M, str]:
+def _remediation_spec(raw: Json) -> tuple[RemediationSpec, str]:
+    """With what is wrong with it. Of one that cannot be read only the names matter, since nobody acts on it."""
+    try:
+        return RemediationSpec.model_validate(raw.get("spec")), ""
+    except ValidationError as error:
+        names = {key: str(dig(raw, "spec", "machine", key) or raw["metadata"][key]) for key in ("name", "uid")}
+        machine = MachineRef.model_construct(name=names["name"], uid=names["uid"])
+        spec = RemediationSpec.model_construct(policy=str(dig(raw, "spec", "policy")), machine=machine)
+        return spec, problems(error)[:_PROBLEM_LIMIT]
+
+
+def _remediation_status(fields: Json) -> tuple[RemediationStatus, str]:
     """The fields that are valid, and what is wrong with the others."""
     try:
-        return model.model_validate(fields), ""
+        return RemediationStatus.model_validate(fields), ""
     except ValidationError as error:
-        bad = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
-        return model.model_validate({k: v for k, v in fields.items() if k not in bad}), problems(error)[:300]
+        bad = {problem["loc"][0] for problem in error.errors()}
+        readable = {key: value for key, value in fields.items() if key not in bad}
+        return RemediationStatus.model_validate(readable), problems(error)[:_PROBLEM_LIMIT]
 
 
 def config_map(raw: Json) -> ConfigMap:

@@ -46,6 +46,10 @@ class Book:
     def seeking(self) -> list[Remediation]:
         return list(self._having["seeking"])
 
+    @property
+    def unreadable_count(self) -> int:
+        return len(self._having["unreadable"])
+
     def unreadable(self, machine: Machine) -> Remediation | None:
         """One that cannot be read, and is this machine's or may carry its retry count."""
         for repair in self._having["unreadable"]:
