@@ -35,7 +35,7 @@ IN_PROGRESS = f"controlplane.{GROUP}/remediation-in-progress"
 REMEDIATION_FOR = f"controlplane.{GROUP}/remediation-for"
 
 _KCP = "KubeadmControlPlane"
-_RKE2 = "RKE2ControlPlane"
+_CONTROL_PLANES = (_KCP, "RKE2ControlPlane", "KThreesControlPlane", "K0sControlPlane", "TalosControlPlane")
 # Their Machines run etcd as a service of the host, with no pod to show it.
 _ETCD_ON_HOST = ("TalosControlPlane", "K0sControlPlane")
 _RANCHER_ETCD, _RANCHER_API_SERVER = "rke.cattle.io/etcd-role", "rke.cattle.io/control-plane-role"
@@ -89,9 +89,9 @@ def read_machine(raw: Json) -> Machine:
         broken_components=tuple(c for c in _COMPONENTS if owner_kind == _KCP and status_of(found, c) != "True"),
         outdated=status_of(every, "UpToDate") == "False",
         owner_hook=OWNER_HOOK in notes,
-        owner_removes_member=rancher_etcd,
+        owner_removes_member=rancher_etcd and bool(owner),
         our_hook=OUR_HOOK in notes,
-        order=_order(found.get(HAND_OVER), dig(raw, *_DEPRECATED)),
+        order=_order(raw) if HAND_OVER in found or dig(raw, *_DEPRECATED) else None,
         at_hooks=("Deleting" in every and every["Deleting"].reason == "WaitingForPreTerminateHook")
         or status_of(found, "PreTerminateDeleteHookSucceeded") == "False",
         marked=read_mark(notes.get(REMEDIATION_FOR)),
@@ -105,11 +105,17 @@ def _failure(status: Json) -> Condition | None:
     return Condition("Failure", "True", (reason or "set")[:100], (message or "")[:1000]) if reason or message else None
 
 
-def _order(current: Condition | None, deprecated: list[Json] | None) -> Condition | None:
-    """From the list in which the owner has answered, if it has."""
-    older = objects.conditions((c for c in deprecated or () if c.get("type") == HAND_OVER), _NONE.__contains__)
-    standing = [order for order in (current, older.get(HAND_OVER)) if order and order.status == "False"]
-    return max(standing, key=lambda order: order.reason != hooks.ORDERED, default=None)
+def _order(raw: Json) -> Condition | None:
+    """From the list in which the owner has said the most."""
+    current, deprecated, newer = (
+        objects.conditions((c for c in dig(raw, *path) or () if c.get("type") == HAND_OVER), _NONE.__contains__)
+        for path in (("status", "conditions"), _DEPRECATED, ("status", "v1beta2", "conditions"))
+    )
+    # Up to v1.10 an owner takes no order from the newer list, but gives its reason there.
+    if "False" not in (status_of(current, HAND_OVER), status_of(deprecated, HAND_OVER)):
+        return None
+    standing = (found[HAND_OVER] for found in (current, deprecated, newer) if status_of(found, HAND_OVER) == "False")
+    return max(standing, key=lambda order: (order.reason != hooks.ORDERED, hooks.answered(order)))
 
 
 def _mirrored(raw: Json) -> frozenset[str]:
@@ -151,7 +157,7 @@ def read_owner(raw: Json) -> Owner:
     owner.kubernetes_version = spec.get("version") or template.get("version") or ""
     owner.oldest_version = status.get("version") or ""
     owner.joins_by_kubeadm = dig(template, "bootstrap", "configRef", "kind") == "KubeadmConfigTemplate"
-    owner.remediates = owner.kind != "MachinePool"
+    owner.remediates = owner.kind not in ("MachinePool", "TalosControlPlane")
     if owner.kind == "MachineSet":
         skipped = {name.strip() for name in annotations(raw).get(_SKIP_PREFLIGHT, "").split(",")}
         owner.preflight_checks = _NONE if "All" in skipped else preflight.CHECKS - skipped
@@ -213,8 +219,12 @@ class ClusterApi:
         "MachineSet": Source("owners", Kind(GROUP, "machinesets", _VERSIONS), read_owner),
         "MachineDeployment": Source("owners", Kind(GROUP, "machinedeployments", _VERSIONS), read_owner),
         "MachinePool": Source("owners", Kind(GROUP, "machinepools", _VERSIONS), read_owner),
-        _RKE2: Source("owners", Kind(f"controlplane.{GROUP}", "rke2controlplanes", _VERSIONS), read_owner),
-        _KCP: Source("owners", Kind(f"controlplane.{GROUP}", "kubeadmcontrolplanes", _VERSIONS), read_owner),
+        **{
+            kind: Source(
+                "owners", Kind(f"controlplane.{GROUP}", f"{kind.lower()}s", (*_VERSIONS, "v1alpha3")), read_owner
+            )
+            for kind in _CONTROL_PLANES
+        },
     }
     clusters: Source | None = Source("clusters", Kind(GROUP, "clusters", _VERSIONS), read_cluster)
     rivals: Source | None = Source("rivals", Kind(GROUP, "machinehealthchecks", _VERSIONS), read_rival)
@@ -223,8 +233,8 @@ class ClusterApi:
     def machine_of(self, node: Node) -> Machine | None:
         return None
 
-    def control_plane_selector(self, cluster: ClusterRef) -> str:
-        return f"{CLUSTER_LABEL}={cluster.name},{CONTROL_PLANE_LABEL}"
+    def selectors(self, cluster: ClusterRef) -> tuple[str, str]:
+        return f"{CLUSTER_LABEL}={cluster.name},{CONTROL_PLANE_LABEL}", f"{CLUSTER_LABEL}={cluster.name}"
 
     def write_conditions(self, kube: Kube, holder: Host, changes: Changes) -> Machine:
         assert isinstance(holder, Machine)

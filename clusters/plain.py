@@ -35,8 +35,8 @@ class PlainNodes:
             bare=True,
         )
 
-    def control_plane_selector(self, cluster: ClusterRef) -> str:
-        return ""
+    def selectors(self, cluster: ClusterRef) -> tuple[str, str]:
+        return "", ""
 
     def write_conditions(self, kube: Kube, holder: Host, changes: Changes) -> Node:
         return write_node_conditions(kube, holder, changes)

@@ -40,7 +40,8 @@ class Target(Protocol):
     def machine_of(self, node: Node) -> Machine | None:
         """The machine that a Node is, where Nodes are the machines."""
 
-    def control_plane_selector(self, cluster: ClusterRef) -> str: ...
+    def selectors(self, cluster: ClusterRef) -> tuple[str, str]:
+        """The label selectors of a cluster's control plane Machines, and of all its Machines."""
 
     def write_conditions(self, kube: Kube, holder: Host, changes: Changes) -> Snapshot: ...
 

@@ -149,7 +149,7 @@ def _short_of_voter(voters: Sequence[Machine], previous: Remediation, owner: Own
     baseline = previous.status.baseline
     if not baseline or previous.status.replacement_needed is False:
         return False
-    if owner and owner.runs_control_plane and len(voters) >= owner.replicas:
+    if owner and owner.kind.endswith("ControlPlane") and len(voters) >= owner.replicas:
         return False
     rejoined = previous.spec.subject.uid  # a provider may reinstall a machine in place
     return not any(newer(machine, baseline) or machine.uid == rejoined for machine in voters)

@@ -39,6 +39,10 @@ def _seek(case: Case, status: RemediationStatus) -> tuple[RemediationStatus, flo
         if not _chain_is_loose(case, status):
             return status, NEVER
         if status.replacement or not replacements.expects_one(status):
+            # Release 0.1.0 did not look, so the machine may have gone weeks ago. Its records lack these two fields.
+            old = status.finished_at and case.now > status.finished_at.timestamp() + SEEK_S
+            if old and not (status.owner or status.baseline.name):
+                return status, NEVER
             pool = case.pool()
             unclaimed = [machine for machine in pool.machines if not case.claimed(machine)]
             status = status.but(baseline=replacements.renewed(status.baseline, pool, unclaimed))

@@ -98,8 +98,8 @@ def ended(status: RemediationStatus, step: Step, outcome: Outcome, now: float) -
 
 
 def _still_busy(status: RemediationStatus, call: Step, outcome: Outcome) -> bool:
-    """A provider is believed to be at work for no longer than the rung's timeout. After that the gates apply again."""
-    if not (status.action and call.state == "InDoubt" and (outcome.provider_busy or status.provider_busy)):
+    """Only its latest answer counts, and for no longer than the rung's timeout. Otherwise the gates apply again."""
+    if not (status.action and call.state == "InDoubt" and outcome.provider_busy):
         return False
     return (call.updated_at - call.started_at).total_seconds() < seconds(status.action.timeout)
 

@@ -63,8 +63,9 @@ def sought(status: RemediationStatus) -> Keys:
     if not (following and status.baseline and (status.sought_since or not status.replacement)):
         return "", "", ""
     lineage, name, group = baseline_keys(status.baseline)
-    # A group also grows by itself, which must not pass for the effect of a request that never arrived.
-    return lineage, name, group if status.delivered or status.finished else ""
+    # A group also grows by itself, which must not pass for the effect of a restart, or of a request that never arrived.
+    asked = status.delivered and status.action and status.action.replaces
+    return lineage, name, group if asked or status.finished else ""
 
 
 def expects_one(status: RemediationStatus) -> bool:

@@ -1,12 +1,14 @@
 """The steps up to and including the request. Each calls `job.confirm()` and then acts at once."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from clusters import capi, nodes
 from clusters.errors import ClusterError
+from clusters.kube import CONNECT_S, within
 from clusters.remediators import Remediator, works_on_nodes
 from clusters.target import machine_path
-from machines import drain, hooks, plan
+from machines import drain, hooks, plan, recovery
 from machines.journal import POLL_S, Outcome
 from machines.policy import HAND_OVER, HEALTH
 from machines.remediation import Step, StepName
@@ -153,7 +155,13 @@ def call_webhook(job: Job, s: Situation) -> Outcome:
     said = f": {reply.message[:300]}" if reply.message else ""
     if reply.failed:
         return Outcome("Failed", f"webhook {s.action.webhook} reports failure{said}")
-    changes = {"powered_off": reply.powered_off and s.machine.bare}
+    changes: Json = {"powered_off": reply.powered_off and s.machine.bare}
+    if reply.powered_off and s.node:
+        # What the Node reported while the provider was still at work does not show that it has power again.
+        node = s.node
+        with suppress(ClusterError), within(CONNECT_S):
+            node = job.reader.node(node.name) or node
+        changes["node_before"] = recovery.report(node if node.uid == s.node.uid else s.node)
     return Outcome("Done", f"webhook {s.action.webhook} accepted it{said}", changes=changes)
 
 

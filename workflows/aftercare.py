@@ -142,8 +142,9 @@ def restore(job: Job) -> Outcome:
         target.remove()
     if on_node:
         nodes.restore(job.reader.workload, status.node_name, job.repair.spec.subject.uid)
-    if StepName.MARK in lasting and status.owner:
-        owner = job.reader.owner(status.owner.kind, status.owner.name)
+    if StepName.MARK in lasting:
+        ref = status.owner  # release 0.1.0 recorded none
+        owner = job.reader.owner(ref.kind, ref.name) if ref else job.reader.owner(*job.reader.info().control_plane)
         if owner and owner.in_progress and owner.in_progress.machine == job.repair.spec.subject.name:
             capi.set_mark(job.management, owner, None)
     return Outcome("Done", f"undone: {', '.join(sorted(lasting))}")

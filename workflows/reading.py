@@ -128,11 +128,11 @@ class Reader:
             machines: list[Machine] = self._list(source, self.management, self.ref.namespace, selector)
             return [found for m in machines if m.cluster == self.ref.name and (found := peer(m)).control_plane]
 
-        selector = self.target.control_plane_selector(self.ref)
-        labelled = peers(selector)
+        narrow, wide = self.target.selectors(self.ref)
+        labelled = peers(narrow)
         # A MachineSet's hosts may run etcd too, and their Machines lack the control plane's label.
         unmatched = nodes.keys() - {node.name for _, node in labelled if node}
-        return peers("") if selector and unmatched else labelled
+        return peers(wide) if unmatched and wide != narrow else labelled
 
     def survey(self, access: EtcdAccess, owner: Owner | None) -> Survey:
         with closing(self._context.connections.etcd(self.ref, access)) as etcd:

@@ -98,10 +98,14 @@ def _advance(job: Job, in_doubt: bool) -> Outcome:
     if status.phase != "Running":
         # If it is admitted again meanwhile, the step is still due.
         return Outcome("InDoubt" if in_doubt else "Dropped", "its worker stopped before it had an answer", plan=(name,))
-    if not (s := job.situation(measure=not status.committed)):
+    # A provider that said it is at work may have lost the request since, and would then take ours for a new one.
+    polling = bool(status.provider_busy and not status.lost_member)
+    if not (s := job.situation(measure=polling or not status.committed)):
         return Outcome("InDoubt" if in_doubt else "Dropped", "the machine is gone", changes={"next": None})
     if not status.committed:
         job.check(s, in_doubt=in_doubt)
+    elif s.quorum and s.quorum.refusal:
+        return Outcome("InDoubt", s.quorum.message)
     elif s.heir:  # the watcher is about to see it too, and ends the repair
         return Outcome("InDoubt" if in_doubt else "Retrying", f"its providerID now belongs to Node {s.heir}")
     steps = [name] if in_doubt else plan.remaining(s, status)
@@ -111,12 +115,9 @@ def _advance(job: Job, in_doubt: bool) -> Outcome:
         return Outcome("Dropped", "it is not needed now", plan=tuple(steps))
     if status.lost_member and s.action.deletes and (cause := control_plane.deletion_waits(s)):
         return Outcome("Retrying" if name in IRREVERSIBLE else "Waiting", cause, "ControlPlaneBusy")
-    before = {"node_before": recovery.report(s.node)} if name in REQUESTS and s.node else {}
-    if before and s.node and not in_doubt:
-        job.changes = before | {"boot_id": s.node.boot_id}
-    outcome = actions.STEPS[name](job, s)._replace(plan=tuple(steps[1:]))
-    # What the Node reported while the provider was still at work does not show that it has power again.
-    return outcome._replace(changes=outcome.changes | before) if outcome.changes.get("powered_off") else outcome
+    if name in REQUESTS and s.node and not in_doubt:
+        job.changes = {"node_before": recovery.report(s.node), "boot_id": s.node.boot_id}
+    return actions.STEPS[name](job, s)._replace(plan=tuple(steps[1:]))
 
 
 def _record(context: Context, repair: Remediation, step: Step, outcome: Outcome) -> None:

@@ -40,8 +40,7 @@ class Strays:
             self._order_seen_at[uid] = now
         self._running.add(uid) if running else self._running.discard(uid)
         kube, guarding = view.edge.connections.management, self.guards(uid, now)
-        # Later on, an order under another health checker may well be that one's.
-        if hooks.stray_order(machine, repairs) and (guarding or not (known and view.rival(known))):
+        if hooks.stray_order(machine, repairs, contested=bool(known and view.rival(known))):
             self._order_seen_at[uid] = now
             self._write(uid, partial(capi.set_order, kube, machine, None))
         elif machine.our_hook and not guarding and hooks.may_come_off(machine, view.info):

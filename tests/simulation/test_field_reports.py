@@ -1,8 +1,15 @@
 """Scripted histories of what happened beside real controllers and on other distributions, each with its right end."""
 
+from dataclasses import replace
+
 import pytest
 
+from clusters.errors import Busy, ClusterError
+from tests.simulation.field_faults import FieldFaults
 from tests.simulation.manifests import MARK, OUR_HOOK, RUNG_S
+from tests.simulation.network import Connections
+from tests.simulation.provider import Provider
+from tests.simulation.store import condition, with_conditions
 from tests.simulation.story import Fault
 from tests.simulation.test_incidents import DIE, SICKEN, endings, first, played, said
 
@@ -97,6 +104,20 @@ def test_an_order_that_the_owner_writes_back_is_withdrawn_again(shape):
     assert first(history, "owner wrote back") < 30 < first(history, "owner deleted")
 
 
+def test_the_order_of_another_health_checker_is_left_alone(monkeypatch):
+    def order(self, fault, host):
+        theirs = {"type": "OwnerRemediated", "status": "False", "reason": "WaitingForRemediation", "message": "theirs"}
+        self.store.put("machines", with_conditions(self.store["machines"][host.name], [theirs]))
+        self._later(5, lambda: standing.append(condition(self.store["machines"][host.name], "OwnerRemediated")))
+        self._later(6, self.store.edit, "machines", host.name, {"status": {"conditions": []}})
+
+    standing = []
+    monkeypatch.setattr(FieldFaults, "order", order, raising=False)
+    later = (Fault("rival", at=100, lasts=30), Fault("order", at=110, on=1))
+    played(SICKEN, Fault("heal", at=1, cue="acted", on=1), *later, ladder=("Owner",), owner_delay=4)
+    assert standing[0].get("message") == "theirs"
+
+
 def test_the_gates_on_record_follow_an_approval_at_once():
     history = played(DIE, Fault("pause_policy", at=3, lasts=40), mode="Approve", approval_delay=4)
     (_, table), *_ = [(at, table) for at, table in reversed(history.store.timeline("remediations")) if at < 8]
@@ -117,6 +138,33 @@ def test_a_provider_that_is_still_at_work_is_heard_out():
     assert first(history, "reports failure") < first(history, "undone: cordon_node")
 
 
+def test_what_a_node_reports_during_the_call_does_not_show_that_it_has_power_again(monkeypatch):
+    def webhook(self, key, host, effect, real=Provider.webhook):
+        with self._clock.as_world():
+            host.ailments.remove("pressure")
+            self._world.reconcile()
+        self._clock.sleep(1)
+        return real(self, key, host, effect)
+
+    monkeypatch.setattr(Provider, "webhook", webhook)
+    history = played(PRESSURE, pressure_rule=True, provider="fences", boot=6, notice=3, **RESTARTS)
+    assert history.seen["fence"] and first(history, "has restarted") <= first(history, "Healed")
+
+
+@pytest.mark.parametrize(("then", "closing"), [(ClusterError, Fault("hold_all")), (Busy, Fault("stop_etcd", on=2))])
+def test_a_provider_that_loses_an_accepted_request_does_not_get_it_again_past_the_gates(monkeypatch, then, closing):
+    def call(self, *args, real=Connections.call_webhook):
+        calls.append(self._network.clock.now)
+        if calls[-1] < calls[0] + 4:
+            raise then("it has crashed") if calls[1:] else Busy("it answered HTTP 409")
+        return real(self, *args)
+
+    calls = []
+    monkeypatch.setattr(Connections, "call_webhook", call)
+    history = played(SICKEN, replace(closing, at=6, lasts=30), control_plane=True, **RESTARTS)
+    assert first(history, "ACT Restart") > 36
+
+
 # Drains
 
 
@@ -135,7 +183,9 @@ def test_one_refusing_eviction_webhook_does_not_spare_the_other_pods():
 
 
 def test_a_fault_that_clears_on_eviction_uses_up_the_retries():
-    history = played(Fault("hog", on=1), LONG_ENOUGH, pressure_rule=True, pods=2, drain_timeout=4, max_retry=1, **RESTARTS)
+    history = played(
+        Fault("hog", on=1), LONG_ENOUGH, pressure_rule=True, pods=2, drain_timeout=4, max_retry=1, **RESTARTS
+    )
     assert endings(history) == [("Cancelled", "Recovered")] * 2 + [("Waiting", "MaxRetry")]
 
 
@@ -187,6 +237,13 @@ def test_a_replacement_that_is_not_needed_ends_the_repair_and_blocks_no_other():
 def test_a_node_that_comes_back_as_another_object_keeps_the_retry_count(shape, relapse):
     history = played(DIE, Fault("sicken", at=12, on=relapse), max_retry=0, **shape)
     assert [phase for phase, _ in endings(history)] == ["Succeeded", "Waiting"] and said(history, "MaxRetry")
+
+
+def test_a_group_that_grows_during_a_restart_does_not_take_over_the_retry_count(monkeypatch):
+    monkeypatch.setattr(FieldFaults, "grow", lambda self, fault, host: self.world.add_host(), raising=False)
+    faults = (DIE, Fault("grow", at=0.5, cue="acted"), Fault("sicken", at=20, on=1))
+    history = played(*faults, group=True, registers_anew=True, boot=6, max_retry=0, **RESTARTS)
+    assert endings(history) == [HEALED, ("Waiting", "MaxRetry")]
 
 
 def test_the_retry_count_goes_on_through_a_machine_that_its_controller_replaces():

@@ -14,7 +14,8 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines, machinesets, machinedeployments, machinepools, machinehealthchecks]
     verbs: [list, watch]
-  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [kubeadmcontrolplanes, rke2controlplanes], verbs: [list, watch]}
+  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [kubeadmcontrolplanes], verbs: [list, watch]}
+  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [rke2controlplanes, kthreescontrolplanes, k0scontrolplanes, taloscontrolplanes], verbs: [list, watch]}
   - {apiGroups: [machine.sapcloud.io], resources: [machines, machinesets, machinedeployments], verbs: [list, watch]}
   {{- if $targets.clusterAPI }}
   # Verdicts, and taking back a hook or an order to an owner that no repair stands behind.
@@ -51,7 +52,7 @@ rules:
   - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinesets, machinedeployments, machinepools], verbs: [get]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machinehealthchecks], verbs: [list]}
   - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [kubeadmcontrolplanes], verbs: [get, patch]}
-  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [rke2controlplanes], verbs: [get]}
+  - {apiGroups: [controlplane.cluster.x-k8s.io], resources: [rke2controlplanes, kthreescontrolplanes, k0scontrolplanes, taloscontrolplanes], verbs: [get]}
   {{- end }}
   {{- if $targets.gardener }}
   - {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [get, list, delete]}
