@@ -34,7 +34,8 @@ def owner_answer(machine: Machine) -> str:
 def may_come_off(machine: Machine, cluster: ClusterInfo) -> bool:
     """Whether our hook may go without a measurement, since no removal of a member waits behind it."""
     if machine.deleting:
-        return not machine.owner_hook or cluster.deleting
+        # A Cluster that is being deleted needs no quorum. One that is missing may be on its way back from a backup.
+        return not machine.owner_hook or (cluster.deleting and bool(cluster.uid))
     return machine.order is None
 
 

@@ -132,7 +132,7 @@ class Reader:
         labelled = peers(narrow)
         # A MachineSet's hosts may run etcd too, and their Machines lack the control plane's label.
         unmatched = nodes.keys() - {node.name for _, node in labelled if node}
-        return peers(wide) if unmatched and wide != narrow else labelled
+        return peers(wide) if wide != narrow and (unmatched or not labelled) else labelled
 
     def survey(self, access: EtcdAccess, owner: Owner | None) -> Survey:
         with closing(self._context.connections.etcd(self.ref, access)) as etcd:
