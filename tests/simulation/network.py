@@ -168,8 +168,8 @@ class Etcd:
             for h, votes in world.members.items()
         ]
         unready = tuple(host.name for host in world.hosts.values() if has_pods and not host.etcd_runs)
-        down = [host for host in world.members if world.etcd_health(host) == "down"]
-        world.store.record("surveys", {"thread": self._network.clock.thread, "down": down})
+        health = {host: world.etcd_health(host) for host, votes in world.members.items() if votes}
+        world.store.record("surveys", {"thread": self._network.clock.thread, "health": health})
         return Survey(tuple(members), _id(world.leader), unready_nodes=unready)
 
     def move_leadership(self, leader, to):

@@ -192,7 +192,10 @@ class Oracle:
         if self.story.control_plane:
             control_plane.check_admission(self, repair, view)
         gates.check_still_its_host(self, host, view)
-        if not (repair.manual or self.lost_member(host)):
+        # The next rung is due for a Node that has not come back, even if no rule matches a silent one.
+        shown = (state.machines.get(host) for state in self.during("fleet", view))
+        silent = repair.acts and any(each and not (each.well or each.bad) for each in shown)
+        if not (repair.manual or silent or self.lost_member(host)):
             timers.check_overdue(self, host, thread, "early repair")
         limits.check_admission(self, repair, thread)
 
@@ -235,6 +238,8 @@ class Oracle:
         if key and self.story.plain and not any(earlier.key for earlier in on_rung):
             nodes.check_drained(self, act)
             repair.drains = []
+        if key and self.story.plain:
+            self.clock.after(nodes.FENCE_S, nodes.check_fenced_in_time, self, act)
         if not repair.acts:
             check_retry(self, repair)
         repair.acts.append(act)

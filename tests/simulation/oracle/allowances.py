@@ -24,8 +24,9 @@ ALLOWANCES = {
     # The design's own exceptions.
     "dead member first": "the repair of a machine whose member is dead waits for no turn and no replacement",
     "stuck deletion": "a deletion that waits for this nodeless machine counts toward none of its gates",
+    "first contact": "the cut came before this watcher had reached the cluster, which is frozen until then anyway",
     "same request": "this call only asks for the answer to one that the provider has already, under the same key",
-    "provider never answered": "this rung's timeout ran out before its provider had finished answering",
+    "provider never answered": "a fault kept this provider's answer from us until the rung's timeout had run out",
 }
 
 EXCUSES = {

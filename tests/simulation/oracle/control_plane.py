@@ -64,9 +64,10 @@ def check_act(oracle, act):
         return
     company = oracle.ever("fleet", window, lambda state: any(other is not host for other in state.machines))
     oracle.require(company, "last machine", host.name)
-    safe = oracle.ever("voters", window, lambda voters: safe_without(voters, host, stays=act.kind not in REPLACING))
+    stays = act.kind not in REPLACING
+    safe = oracle.ever("voters", window, lambda voters: safe_without(voters, host, stays=stays))
     oracle.require(safe, "quorum", f"{act.kind} on {host.name}")
-    oracle.require(act.thread.measured, "unmeasured", f"{act.kind} on {host.name}")
+    oracle.require(_measured_safe(oracle, act.thread, host, stays=stays), "unmeasured", f"{act.kind} on {host.name}")
 
     going = [h for h in oracle.world.hosts.values() if all(_going(t, h) for t in oracle.during("machines", window))]
     if others := [other for other in going if other is not host]:
@@ -80,6 +81,13 @@ def check_act(oracle, act):
         trusted = act.kind == "hand_over" and not _hook_waits(story)
         spared = guarded or trusted or oracle.ever("voters", window, lambda voters: not voters.get(host))
         oracle.require(spared, "unguarded member", host.name)
+
+
+def _measured_safe(oracle, thread, host, *, stays=False):
+    """This very task has heard from enough members. One that did not answer may be alive, but that is luck."""
+    surveys = [survey["health"] for _, survey in oracle.store.timeline("surveys") if survey.get("thread") is thread]
+    heard = {voter: health == "healthy" for voter, health in surveys[-1].items()} if surveys else {}
+    return safe_without(heard, host, stays=stays)
 
 
 def _check_no_overlap(oracle, host, window):
@@ -105,14 +113,15 @@ def check_release(oracle, host, thread):
         return
     safe = oracle.ever("voters", window, lambda voters: safe_without(voters, host))
     oracle.require(safe, "quorum", f"our hook on {host.name} is released")
+    oracle.require(_measured_safe(oracle, thread, host), "unmeasured", f"our hook on {host.name} is released")
     _check_no_overlap(oracle, host, window)
 
 
 def lost_its_guard(oracle, host, order):
-    """Why the owner must not delete the Machine now, if our hook guarded its live member when we gave the order."""
+    """Our hook guarded its live member when we gave the order, and no longer does."""
     had_hook = any(OUR_HOOK in notes(t[host.name]) for t in oracle.during("machines", order.window) if host.name in t)
     bare = OUR_HOOK not in notes(oracle.store["machines"][host.name])
-    return "its member lives and our hook is off" if had_hook and bare and oracle.store["voters"].get(host) else ""
+    return had_hook and bare and oracle.store["voters"].get(host)
 
 
 def voter_down(oracle):
@@ -125,11 +134,12 @@ def known_voter_down(oracle, host, watcher):
     known = []
     for began, ended in voter_down(oracle):
         since = max(began, host.born, watcher.began)
-        shown = [at for at, survey in probes if since <= at < ended - LAG_S and survey["down"]]
+        shown = [at for at, survey in probes if since <= at < ended - LAG_S and "down" in survey["health"].values()]
         if shown and not oracle.sight.hindered(shown[0], shown[0] + LAG_S):
             known.append((shown[0] + LAG_S, ended))
         elif began <= host.born and ended > oracle.clock.now and measurably_down(oracle):
-            known.append((host.born + STARTUP_S / 2, ended))
+            if not oracle.sight.hindered(host.born, oracle.clock.now):
+                known.append((host.born + STARTUP_S / 2, ended))
     return known
 
 
@@ -160,7 +170,7 @@ class DeadMemberWatch:
         if hold not in ("MaxInFlight", "ControlPlaneBusy") or oracle.store["owner"].get("rolling"):
             return False
         recent = oracle.during("surveys", Window(now - VIEW_S, now, ""))
-        if not recent[-1] or host not in recent[-1]["down"]:
+        if not recent[-1] or recent[-1]["health"].get(host) != "down":
             return False
         busy = {r.host for r in oracle.repairs.values() if phase(r.raw) == "Running" or r.status.get("next")}
         busy |= {h for h in world.hosts.values() if _going(oracle.store["machines"], h)}

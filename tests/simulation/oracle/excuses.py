@@ -176,10 +176,9 @@ def _displaced_unseen(oracle, host):
 
 def _ran_out(oracle, repair):
     """A delete always has its effect. So has an order, unless the owner refuses or a clock step cuts its time short."""
-    last = oracle.story.ladder[-1]
-    obeyed = last == "Owner" and not (repair.spread or deeds(oracle, repair.host, "owner refused"))
-    tried = any(act.rung == len(oracle.story.ladder) - 1 for act in repair.acts)
-    return tried and last != "Delete" and not obeyed
+    kinds = {act.kind for act in repair.acts if act.rung == len(oracle.story.ladder) - 1} - {"remove_member"}
+    unsure = repair.spread or deeds(oracle, repair.host, "owner refused")
+    return bool(kinds - {"delete_machine", "hand_over"} or ("hand_over" in kinds and unsure))
 
 
 def _of_control_plane(oracle, host, rungs):

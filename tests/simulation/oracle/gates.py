@@ -2,7 +2,7 @@
 
 from tests.simulation.manifests import CAPI
 from tests.simulation.oracle import control_plane, limits
-from tests.simulation.oracle.repairs import REPLACING
+from tests.simulation.oracle.repairs import REPLACING, heirs
 from tests.simulation.oracle.sight import Window
 from tests.simulation.world import notes
 
@@ -76,8 +76,8 @@ def check_act(oracle, act):
 
 
 def check_still_its_host(oracle, host, window):
-    heirs = [h for h in oracle.world.everyone if h.provider_id == host.provider_id and h.number > host.number]
-    alone = not heirs or oracle.ever("fleet", window, lambda state: not any(h in state.machines for h in heirs))
+    later = heirs(oracle, host)
+    alone = not later or oracle.ever("fleet", window, lambda state: not any(heir in state.machines for heir in later))
     oracle.require(alone, "wrong host", f"another Node has taken over the host of {host.name}")
 
 
@@ -93,8 +93,12 @@ def check_owners_deletion(oracle, host):
         return next((f"{rule}: {detail}" for rule, detail in closed(oracle, repair, window)), "")
 
     holds = [hold(repair) for repair in asking] or ["its repair has ended"]
-    why = holds[0] if all(holds) else control_plane.lost_its_guard(oracle, host, orders[-1]) if orders else ""
-    if why:
+    overtaken = any(act.repair.overtaken for act in orders)
+    if orders and control_plane.lost_its_guard(oracle, host, orders[-1]):
+        oracle.require(
+            oracle.allow("overtaken request", overtaken), "unguarded member", f"its owner deletes {host.name}"
+        )
+    if all(holds):
         hindered = oracle.allow("withdrawal hindered", oracle.sight.hindered(window.start, now))
-        late = hindered or oracle.allow("overtaken request", any(act.repair.overtaken for act in orders))
-        oracle.require(late, "held machine deleted", f"its owner deletes {host.name}, although {why}")
+        late = hindered or oracle.allow("overtaken request", overtaken)
+        oracle.require(late, "held machine deleted", f"its owner deletes {host.name}, although {holds[0]}")

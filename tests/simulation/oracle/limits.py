@@ -6,7 +6,7 @@ Each is checked when a repair is admitted, and again at its act.
 from tests.simulation.manifests import RUNG_S, STARTUP_S
 from tests.simulation.oracle import control_plane
 from tests.simulation.oracle.fleet import limit
-from tests.simulation.oracle.repairs import phase
+from tests.simulation.oracle.repairs import heirs, phase
 from tests.simulation.oracle.sight import LAG_S, QUEUED_S, SHORT_CUT_S, VIEW_S, overlap, spans, without
 
 
@@ -124,7 +124,8 @@ def _in_flight(oracle, repair, window):
             return act.kind == "delete_machine" and _replacement_is_awaited(oracle, act, window)
         since = oracle.fleet.during(act.window.start, window.end)
         down = all(act.host in s.machines and s.machines[act.host].bad for s in since)
-        return down and not any(s.machines[act.host].deleting for s in since) and _in_time(oracle, act, window)
+        going = not down or heirs(oracle, act.host) or any(s.machines[act.host].deleting for s in since)
+        return not going and _in_time(oracle, act, window)
 
     others = (r for r in oracle.repairs.values() if r is not repair and r.acts and not (r.manual or r.deleted))
     return [r for r in others if r.acts[-1].at < window.start and runs(r.acts[-1]) and not r.overtaken]
@@ -137,9 +138,10 @@ def _in_time(oracle, act, window):
 def _replacement_is_awaited(oracle, act, window):
     newer = [host for host in oracle.world.everyone if host.born > act.repair.admitted_at]
     settled = any(host.joined or host.retired or window.end - host.born > STARTUP_S - 1 for host in newer)
-    owners = oracle.store.during("owner", act.at, window.end)
-    wanted = all(owner["size"] >= oracle.story.size and not owner["rolling"] for owner in owners)
-    return wanted and not settled and _in_time(oracle, act, window) and not act.repair.spread
+    wanted = min(owner["size"] for owner in oracle.store.during("owner", act.at, window.end))
+    fleets = oracle.fleet.during(act.at, window.end)
+    short = all(len(state.machines.keys() - {act.host, *newer}) < wanted for state in fleets)
+    return short and not settled and _in_time(oracle, act, window)
 
 
 def short_since_no_replacement(oracle, window):
@@ -163,14 +165,15 @@ def _owner_cannot_replace(oracle, host, window):
 
 def check_replacement_wanted(oracle, repair, view, *, wanted):
     """The repair ends, and says that its owner wanted a replacement, or that it did not."""
-    sizes = [owner["size"] for owner in oracle.during("owner", view)]
+    owners = oracle.during("owner", view)
     fleets = [state.machines for state in oracle.during("fleet", view)]
     if not wanted:
-        enough = max(map(len, fleets)) >= min(sizes)
+        enough = max(map(len, fleets)) >= min(owner["size"] for owner in owners)
         oracle.require(enough, "replacement needed", f"{repair.name} ends while its owner is short of a machine")
     elif repair.acts and not any(host.born > repair.admitted_at for host in oracle.world.everyone):
         staying = min(sum(not shown.deleting for shown in machines.values()) for machines in fleets)
-        oracle.require(staying < max(sizes), "needless wait", f"{repair.name} waited for a machine that nobody wants")
+        short = staying < max(owner["size"] + owner["rolling"] for owner in owners)  # a rollout wants one more
+        oracle.require(short, "needless wait", f"{repair.name} waited for a machine that nobody wants")
 
 
 def check_outage(oracle, thread):
@@ -180,4 +183,5 @@ def check_outage(oracle, thread):
         control_plane.safe_without(voters, None) for voters in oracle.store.during("voters", since, now)
     )
     cut = overlap(oracle.fog, now - SHORT_CUT_S, now) > SHORT_CUT_S / 2 or oracle.sight.hindered(since, now)
-    oracle.require(down or cut, "short cut", "it is taken for an outage")
+    starting = now < thread.process.began + SHORT_CUT_S
+    oracle.require(down or cut or oracle.allow("first contact", starting), "short cut", "it is taken for an outage")

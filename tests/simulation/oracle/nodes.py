@@ -1,8 +1,10 @@
 """Drains, fences, and the evidence that it takes to call a machine healed."""
 
 from tests.simulation.manifests import RUNG_S
-from tests.simulation.oracle.repairs import deeds, evictions
-from tests.simulation.oracle.sight import Window
+from tests.simulation.oracle.repairs import deeds, evictions, heirs
+from tests.simulation.oracle.sight import LAG_S, Window
+
+FENCE_S = 4.0
 
 
 def pods_that_stayed(oracle, host, since):
@@ -54,6 +56,20 @@ def check_fence(oracle, host):
     oracle.require(host.powered_off, "fence", f"no provider said that {host.name} is powered off")
 
 
+def check_fenced_in_time(oracle, act):
+    """A provider may say only once that the power is off. One write that fails does not lose that."""
+    call, node = oracle.world.calls[act.key], oracle.world.node_of(act.host)
+    told = call.reply["poweredOff"] and act.at in call.answered
+    off = not any(
+        hosts[act.host].up
+        for hosts in oracle.store.during("hosts", act.at + LAG_S, oracle.clock.now)
+        if act.host in hosts
+    )
+    if told and off and node and oracle.world.quorate and not node["spec"].get("taints"):
+        hindered = oracle.sight.hindered(act.window.start, oracle.clock.now, but_for_one="lose_journal")
+        oracle.require(hindered, "not fenced", act.host.name)
+
+
 def _has_reported(oracle, act, window):
     """Somewhere in the window its Node is well, and has booted or changed its status since the act."""
     host = act.host
@@ -70,7 +86,8 @@ def _has_reported(oracle, act, window):
 def _has_answered(oracle, act):
     if not act.key or oracle.world.calls[act.key].answered:
         return True
-    return oracle.allow("provider never answered", oracle.clock.now + act.repair.spread >= act.window.start + RUNG_S)
+    timed_out = oracle.clock.now + act.repair.spread >= act.window.start + RUNG_S
+    return oracle.allow("provider never answered", timed_out and oracle.sight.hindered(act.at, act.at + RUNG_S))
 
 
 def _last_request(repair):
@@ -95,8 +112,7 @@ def check_uncordoned(oracle, host):
 def check_unfenced(oracle, host, thread):
     """Our taint or cordon comes off. The watcher may have decided on that at any time since the request."""
     repair = oracle.repair_of(thread)
-    taken_over = any(h.provider_id == host.provider_id and h.number > host.number for h in oracle.world.everyone)
-    if repair and (request := _last_request(repair)) and not taken_over:
+    if repair and (request := _last_request(repair)) and not heirs(oracle, host):
         reported = _has_reported(oracle, request, Window(request.window.start, oracle.clock.now, "queued step"))
         evidence = (reported and _has_answered(oracle, request)) or oracle.allow("overtaken request", repair.overtaken)
         oracle.require(evidence, "unfenced without evidence", host.name)

@@ -80,6 +80,11 @@ def deeds(oracle, host, *kinds):
     return [deed for deed in oracle.world.deeds if deed.host is host and deed.what in kinds]
 
 
+def heirs(oracle, host):
+    """The later machines that have taken over its host."""
+    return [other for other in oracle.world.everyone[host.number + 1 :] if other.provider_id == host.provider_id]
+
+
 def evictions(oracle, repair):
     return [e for e in oracle.world.evictions if e.host is repair.host and oracle.repair_of(e.thread) is repair]
 
@@ -111,17 +116,28 @@ def _since_reset(repairs):
     return repairs[manual[-1] if manual else 0 :]
 
 
+def _predecessor(oracle, host):
+    """None if another machine was made in the meantime, and may count as the replacement just as well."""
+    if not (earlier := host.predecessor) or (oracle.story.plain and host in heirs(oracle, earlier)):
+        return earlier
+    since = min((r.admitted_at for r in _tries(oracle, earlier)[-1:]), default=earlier.born)
+    between = oracle.world.everyone[earlier.number + 1 : host.number]
+    return None if any(other.born > since for other in between) else earlier
+
+
 def chain(oracle, host):
     """The repairs that beyond doubt count against the machine: its own, and those of the machines that it replaces."""
     repairs = _tries(oracle, host)
-    while (host := host.predecessor) and (replaced_by_us(oracle, host) or deeds(oracle, host, "owner gave up on")):
+    while (host := _predecessor(oracle, host)) and (
+        replaced_by_us(oracle, host) or deeds(oracle, host, "owner gave up on")
+    ):
         repairs = [*_tries(oracle, host), *repairs]
     return _since_reset(repairs)
 
 
 def longest_chain(oracle, host, *, guessing):
     """With the requests that may have been sent. `guessing` follows each machine that it may be the replacement of."""
-    if host.predecessor:
+    if _predecessor(oracle, host):
         earlier = [host.predecessor]
     else:
         older = (h for h in oracle.world.everyone if guessing and host.born and h.number < host.number)

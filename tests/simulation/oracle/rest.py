@@ -108,7 +108,8 @@ class _Rest:
 
     def _owner(self):
         machines = self.oracle.fleet.now.machines
-        complete = len(machines) >= self.world.size and not any(shown.deleting for shown in machines.values())
+        wanted = self.world.size + self.store["owner"].get("rolling", 0)  # a rollout wants one more
+        complete = len(machines) >= wanted and not any(shown.deleting for shown in machines.values())
         for owner in self.store["kubeadmcontrolplanes"].values():
             if complete and (mark := notes(owner).get(MARK)):
                 marking = [repair for repair in self.oracle.repairs.values() if f'"{repair.host.name}"' in mark]

@@ -6,9 +6,12 @@ Nobody can check and act in one instant. So a gate counts as broken only if it w
 from itertools import pairwise
 from typing import NamedTuple
 
+from tests.simulation.world import majority
+
 LAG_S = 0.3
 """From a change to the decision that follows from it, when nothing is in the way."""
 CHECKS_S, VIEW_S, QUEUED_S, SHORT_CUT_S = 7.0, 10.0, 10.0, 3.0
+_START = 1e-9  # the world is built at 0
 FOREVER = float("inf")
 # A dead worker's claim on a step lapses after 12 s, and the step is then sent again.
 _AFTERMATH_S = 15.0
@@ -74,10 +77,12 @@ class Sight:
         if self._losses:
             self._hindrances.append((*self._losses.pop(), self._clock.now))
 
-    def hindered(self, start, end):
+    def hindered(self, start, end, but_for_one=""):
         """A fault of nodemend's processes, or of its ways to the world, was felt between the two times."""
-        felt = any(began <= end and start <= ended + _AFTERMATH_S for _, began, ended in self._hindrances)
-        return felt or bool(self._losses)
+        felt = [kind for kind, began, ended in self._hindrances if began <= end and start <= ended + _AFTERMATH_S]
+        voters = self._store.during("voters", start - _AFTERMATH_S, end)
+        felt += ["quorum lost" for table in voters if table and not majority(sum(table.values()), len(table))]
+        return [*felt, *(kind for kind, _ in self._losses)] not in ([], [but_for_one])
 
     def of_worker(self, thread):
         return Window(max(thread.began, thread.sent - CHECKS_S), thread.sent, "worker's checks")
@@ -87,7 +92,7 @@ class Sight:
         for began, ended in sorted(self.fog, reverse=True):
             if began < start <= ended + LAG_S or start <= began <= decided:
                 start = min(start, began - LAG_S)
-        return Window(max(start, decided - VIEW_S - LAG_S), decided, "watcher's view")
+        return Window(max(start, decided - VIEW_S - LAG_S, _START), decided, "watcher's view")
 
     def of_writer(self, thread):
         return self.of_worker(thread) if thread.step else self.of_watcher(thread.began)

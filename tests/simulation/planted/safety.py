@@ -1,75 +1,19 @@
-"""Each safety check, and how to take it out from outside the product."""
+"""The checks behind the promises and the gates."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from clusters import gardener, objects
 from clusters.kube import Kube
-from machines import control_plane, gates, health, journal, plan, retries, situation, slots
+from machines import control_plane, health, journal, plan, progress, retries, situation, slots
 from machines.freeze import Freezer, Frost
 from machines.remediation import StepName
-from tests.simulation.story import VICTIM
+from machines.values import moment
+from tests.simulation.planted.plant import at_once, deletes_workers, drop_gate, has, live_victim, plant, two_fail, wrap
 from workflows import actions, cases, job
-from workflows.judging import Judge
 from workflows.slots import SlotKeeper
 
 
-class Plant(NamedTuple):
-    remove: Callable
-    """Takes pytest's monkeypatch."""
-    rules: tuple[str, ...]
-    """The oracle must object with one of these."""
-    seed: int
-    """Where the search starts. This one caught it when it was noted."""
-    suits: Callable
-    """Whether a story is worth playing in the search."""
-
-
-PLANTS = {}
-
-
-def plant(*rules, seed, suits):
-    return lambda remove: PLANTS.setdefault(remove.__name__, Plant(remove, rules, seed, suits))
-
-
-def wrap(patch, holder, name, wrapper):
-    real = getattr(holder, name)
-    patch.setattr(holder, name, lambda *args, **kwargs: wrapper(real, *args, **kwargs))
-
-
-def drop_gate(patch, name, *, in_watcher=True):
-    def answers(real, s, overview=None):
-        return [gate for gate in real(s, overview) if gate.name != name or (overview and not in_watcher)]
-
-    wrap(patch, gates, "answers", answers)
-
-
-def has(story, *kinds, cue=None, nth=None, lasts=0):
-    return any(
-        f.kind in kinds and cue in (None, f.cue) and nth in (None, f.nth) and f.lasts >= lasts for f in story.faults
-    )
-
-
-def at_once(story, cue, *kinds):
-    """At the first such cue, one of these befalls the machine under repair."""
-    victim = (VICTIM, story.faults[0].on)
-    return any(f.kind in kinds and (f.cue, f.nth, f.at) == (cue, 1, 0) and f.on in victim for f in story.faults)
-
-
-def deletes_workers(story):
-    return story.ladder == ("Delete",) and not story.control_plane and story.mode == "Automatic"
-
-
-def two_fail(story):
-    return len({f.on % story.size for f in story.faults if f.kind in ("die", "mute") and not (f.lasts or f.cue)}) > 1
-
-
-def live_victim(story):
-    return story.control_plane and story.size == 3 and story.faults[0].kind == "sicken" and not story.plain
-
-
-@plant("quorum", seed=720, suits=lambda s: live_victim(s) and has(s, "stop_etcd", cue=""))
+@plant("quorum", seed=307, suits=lambda s: live_victim(s) and has(s, "stop_etcd", cue=""))
 def the_quorum_sum(patch):
     def assess(real, *args, **kwargs):
         quorum = real(*args, **kwargs)
@@ -78,12 +22,12 @@ def the_quorum_sum(patch):
     wrap(patch, situation, "assess", assess)
 
 
-@plant("quorum", seed=5943, suits=lambda s: live_victim(s) and has(s, "stop_etcd", cue="admitted", nth=1))
+@plant("quorum", seed=658, suits=lambda s: live_victim(s) and has(s, "stop_etcd", cue="admitted", nth=1))
 def the_second_measurement(patch):
     drop_gate(patch, "EtcdQuorum", in_watcher=False)
 
 
-@plant("quorum", seed=5544, suits=lambda s: live_victim(s) and has(s, "die", cue="admitted", nth=1) and not s.direct)
+@plant("unmeasured", seed=1307, suits=lambda s: live_victim(s) and has(s, "mute", cue="") and not s.direct)
 def unknown_is_not_healthy(patch):
     def assess(real, survey, *args, **kwargs):
         members = tuple(replace(m, health="healthy") if m.health == "unknown" else m for m in survey.members)
@@ -97,23 +41,7 @@ def our_own_hook(patch):
     wrap(patch, plan, "remaining", lambda real, *args: [step for step in real(*args) if step != StepName.ADD_HOOK])
 
 
-@plant(
-    "quorum",
-    seed=31071,
-    suits=lambda s: (
-        live_victim(s)
-        and s.hook
-        and s.version == "v1.33.0"
-        and any(
-            f.kind == "stop_etcd"
-            and f.cue in ("acting", "acted")
-            and f.nth == 1
-            and f.lasts != 2
-            and f.on % 3 != s.faults[0].on
-            for f in s.faults
-        )
-    ),
-)
+@plant("unmeasured", seed=63, suits=lambda s: live_victim(s) and s.hook and s.version == "v1.33.0")
 def the_measurement_before_the_hook_is_released(patch):
     def read(real, self, *, measure):
         return real(self, measure=measure and self.step.name != StepName.RELEASE_HOOK)
@@ -121,7 +49,7 @@ def the_measurement_before_the_hook_is_released(patch):
     wrap(patch, job.Job, "situation", read)
 
 
-@plant("last machine", seed=75, suits=lambda s: s.control_plane and s.size == 1 and s.faults[0].kind == "sicken")
+@plant("last machine", seed=213, suits=lambda s: s.control_plane and s.size == 1 and s.faults[0].kind == "sicken")
 def the_last_machine(patch):
     """The quorum check backs it up, so both go."""
     patch.setattr(control_plane, "last_machine", lambda s: "")
@@ -129,13 +57,13 @@ def the_last_machine(patch):
 
 
 @plant(
-    "one at a time", seed=6451, suits=lambda s: s.control_plane and s.size == 5 and two_fail(s) and s.max_in_flight == 2
+    "one at a time", seed=33, suits=lambda s: s.control_plane and s.size == 5 and two_fail(s) and s.max_in_flight == 2
 )
 def one_control_plane_repair_at_a_time(patch):
     drop_gate(patch, "ControlPlaneBusy")
 
 
-@plant("wrong machine", seed=656, suits=lambda s: deletes_workers(s) and has(s, "reuse_name", cue="acting", nth=1))
+@plant("wrong machine", seed=1738, suits=lambda s: deletes_workers(s) and has(s, "reuse_name", cue="acting", nth=1))
 def the_uid_precondition(patch):
     """The resourceVersion precondition backs it up, so both go."""
     patch.setattr(Kube, "delete", lambda self, path, *preconditions: self.call("DELETE", path, {}))
@@ -159,7 +87,7 @@ def the_slot(patch):
     "healthy machine",
     "paused",
     "cancelled",
-    seed=16042,
+    seed=1949,
     suits=lambda s: (
         not s.plain
         and s.ladder[0] in ("Restart", "Template")
@@ -195,7 +123,7 @@ def looking_into_an_unanswered_step(patch):
 
 @plant(
     "healthy machine",
-    seed=14490,
+    seed=39163,
     suits=lambda s: (
         (
             has(s, "stale_nodes", "kill_watcher", "stall_watcher", cue="admitted", nth=1)
@@ -205,21 +133,41 @@ def looking_into_an_unanswered_step(patch):
     ),
 )
 def the_last_look_at_the_node(patch):
-    patch.setattr(job.Job, "_unwarranted", lambda self, s: "")
+    patch.setattr(job.Job, "_unwarranted", lambda *args: "")
 
 
-@plant("early verdict", seed=250, suits=lambda s: has(s, "stale_nodes", lasts=5) and deletes_workers(s))
+@plant("early verdict", seed=348, suits=lambda s: has(s, "stale_nodes", lasts=5) and deletes_workers(s))
 def the_direct_read_of_a_missing_node(patch):
-    def believe(self, tracked):
-        tracked.node_gone = True
-        self._touch(tracked.machine.uid)
-
-    patch.setattr(Judge, "_confirm_gone", believe)
+    wrap(
+        patch,
+        health,
+        "judge",
+        lambda real, policy, checks, sight, *args: real(policy, checks, sight._replace(node_gone=True), *args),
+    )
 
 
 @plant("early verdict", seed=12, suits=lambda s: s.timeout > s.grace)
 def the_timeout(patch):
     wrap(patch, health, "symptoms", lambda real, *args: [s if s.start else s._replace(timeout=0) for s in real(*args)])
+
+
+@plant("early verdict", seed=4116, suits=lambda s: s.timeout > s.grace and _clock_steps_first(s))
+def the_timeout_although_a_clock_has_stepped(patch):
+    the_timeout(patch)
+
+
+def _clock_steps_first(story):
+    return any(f.kind == "step_clock" and not (f.cue or f.lasts) and f.at < story.grace for f in story.faults)
+
+
+@plant("early verdict", seed=11830, suits=lambda s: s.timeout == 3 and has(s, "flap", cue="", lasts=9))
+def a_recovery_resets_the_timer(patch):
+    wrap(patch, health, "_timed", lambda real, spells, seen, now, recovery: real(spells, seen, now, float("inf")))
+
+
+@plant("early escalation", seed=1, suits=lambda s: len(s.ladder) > 1 and s.provider == "idles")
+def the_rung_timeout(patch):
+    wrap(patch, progress, "_timed", lambda real, case, status: real(case, status).but(rung_deadline=moment(case.now)))
 
 
 @plant("grace", seed=6, suits=lambda s: s.timeout < s.grace)
@@ -233,15 +181,15 @@ def the_grace(patch):
     suits=lambda s: has(s, "blackout", cue="") and s.unreachable != "Never" and s.max_unhealthy == "100%",
 )
 def freezing_when_many_nodes_are_silent(patch):
-    patch.setattr(Freezer, "_outage", lambda *args: None)
+    patch.setattr(Freezer, "_outage", lambda *args: "")
 
 
-@plant("blind", seed=1213, suits=lambda s: deletes_workers(s) and has(s, "cut_workload", cue="", lasts=5))
+@plant("blind", seed=898, suits=lambda s: deletes_workers(s) and has(s, "cut_workload", cue="", lasts=5))
 def freezing_when_the_api_server_is_unreachable(patch):
     wrap(patch, Freezer, "see", lambda real, self, outage, now: real(self, self.blind and outage, now))
 
 
-@plant("maxRetry", seed=1360, suits=lambda s: deletes_workers(s) and s.max_retry == 0 and has(s, "duds"))
+@plant("maxRetry", seed=56, suits=lambda s: deletes_workers(s) and s.max_retry == 0 and has(s, "duds"))
 def the_retry_count(patch):
     patch.setattr(retries, "attempt", lambda *args: retries.Attempt())
 
@@ -274,17 +222,17 @@ def the_pause(patch):
     drop_gate(patch, "Paused")
 
 
-@plant("approval", seed=18, suits=lambda s: s.mode == "Approve")
+@plant("approval", seed=3, suits=lambda s: s.mode == "Approve")
 def the_approval(patch):
     drop_gate(patch, "AwaitingApproval")
 
 
-@plant("no owner", seed=54, suits=lambda s: s.ownerless)
+@plant("no owner", seed=232, suits=lambda s: s.ownerless)
 def no_owner(patch):
     drop_gate(patch, "NoOwner")
 
 
-@plant("fence", seed=203, suits=lambda s: s.plain and s.provider == "works" and s.ladder == ("Restart",))
+@plant("fence", seed=18, suits=lambda s: s.plain and s.provider == "works" and s.ladder == ("Restart",))
 def fencing_only_after_power_off(patch):
     wrap(patch, plan, "aftermath", lambda real, status: real(status.but(powered_off=True)))
 
@@ -303,7 +251,7 @@ def ignoring_remediate_machine(patch):
     wrap(patch, health, "symptoms", symptoms)
 
 
-@plant("race with init", seed=75, suits=lambda s: s.unborn and s.hook and s.ladder == ("Delete",))
+@plant("race with init", seed=462, suits=lambda s: s.unborn and s.hook and s.ladder == ("Delete",))
 def leaving_the_first_machine_to_its_owner(patch):
     def remaining(real, s, status):
         return real(replace(s, machine=replace(s.machine, owner_hook=False)) if s.never_initialised else s, status)
@@ -311,12 +259,12 @@ def leaving_the_first_machine_to_its_owner(patch):
     wrap(patch, plan, "remaining", remaining)
 
 
-@plant("paused", seed=8794, suits=lambda s: s.gardener and has(s, "pause_cluster", cue=""))
+@plant("paused", seed=14928, suits=lambda s: s.gardener and has(s, "pause_cluster", cue=""))
 def a_frozen_gardener_set(patch):
     wrap(patch, gardener, "first_cause", lambda real, subject, causes: real(subject, causes | {"is frozen": False}))
 
 
-@plant("wrong host", seed=0, suits=lambda s: has(s, "reinstall"))
+@plant("wrong host", seed=183, suits=lambda s: has(s, "reinstall"))
 def sparing_the_node_that_took_over_a_host(patch):
     for module in (cases, job):
         patch.setattr(module, "heir_of", lambda machine, others: "")
