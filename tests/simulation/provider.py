@@ -18,6 +18,11 @@ class Call(NamedTuple):
     """Each time at which the reply left the provider."""
 
 
+def _line(host):
+    """The host, and those that it replaces."""
+    return [host, *_line(host.predecessor)] if host else []
+
+
 class Provider:
     def __init__(self, world):
         self._world, self._clock, self._story = world, world.clock, world.story
@@ -68,17 +73,14 @@ class Provider:
         world = self._world
 
         def provision():
+            # In a group, nothing tells which of several new hosts replaces this one.
+            clear = in_place or all(other in _line(host) for other in world.everyone if other.born or other.retired)
             heir = world.add_host(provider_id=host.provider_id * in_place)
             # If the provider only ever reports failure, this is a person's work and no repair's replacement.
-            # In a group, nothing tells which of two new hosts replaces which.
-            others = [other for other in world.everyone if other is not host and "replaced" in other.since]
-            if self._story.provider != "fails" and (in_place or all(heirs(other) for other in others)):
+            if clear and self._story.provider != "fails":
                 heir.predecessor = host
 
-        def heirs(of):
-            return [other for other in world.everyone if other.predecessor is of and other.joined]
-
-        host.retired, host.since["replaced"] = True, self._clock.now
+        host.retired = True
         world.count_votes()
         world.nudge()
         self._clock.after(_PROVISION_S, provision)

@@ -192,6 +192,7 @@ def _possible(story):
     ordered = {"Delete", "Owner"} & set(story.ladder)
     return not (
         (story.plain and (ordered or story.gardener))
+        or (not story.plain and ("Replace" in story.ladder or story.group))
         or (story.gardener and "Owner" in story.ladder)
         or ((story.unborn or story.hook) and not story.kubeadm)
         or not (story.ready_rules or story.pressure_rule)
