@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f deploy/Dockerfile -t nodemend:0.1.0 .
+# From the top of the repository: docker build -f deploy/Dockerfile -t nodemend:0.2.0 .
 ARG PYTHON=python:3.12-slim
 
 FROM ${PYTHON} AS build

@@ -16,6 +16,8 @@ def afterwards(case: Case) -> Decision:
         status = recovery.noted(status, case.node)
     status = progress.noted_running(case, progress.claimed(case, status))
     status, wake = _seek(case, status)
+    if _mark_is_left(case):
+        status = status.but(mark_left=True)
 
     running = bool(case.finding and case.finding.health == State.RUNNING)
     back = recovery.recovered(case, late=True) if status.acted_at else running
@@ -29,6 +31,15 @@ def afterwards(case: Case) -> Decision:
         wake = min(wake, recovery.look_again(case))
     restore = released and plan.to_restore(status) and not case.secret_gone
     return Decision(status.but(next=StepName.RESTORE if restore else None), wake=wake)
+
+
+def _mark_is_left(case: Case) -> bool:
+    """Whether remediation-in-progress names its machine, with no Machine to come that would take the mark over."""
+    if not (case.repair.status.control_plane and case.machine is None):
+        return False
+    pool, name = case.pool(), case.repair.spec.subject.name
+    named = bool(pool.owner and pool.owner.in_progress and pool.owner.in_progress.machine == name)
+    return named and not pool.short and all(machine.name != name for machine in pool.machines)
 
 
 def _seek(case: Case, status: RemediationStatus) -> tuple[RemediationStatus, float]:

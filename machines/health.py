@@ -114,7 +114,9 @@ def judge(policy: str, checks: Checks, sight: Sight, record: Record, now: float,
     """Update the record's spells, and say how the machine stands. It does not newly fail before `not_before`."""
     not_before = not_before if sight.judged else NEVER
     seen = list(symptoms(checks, sight))
-    record.spells = _timed(record.spells, seen, now, seconds(checks.recovery_period))
+    # A Node that is out of sight has not recovered, so the spells of its conditions stay as they are.
+    unseen = {k: v for k, v in record.spells.items() if sight.node is None and k.startswith("Node condition")}
+    record.spells = _timed(record.spells, seen, now, seconds(checks.recovery_period)) | unseen
     if not seen:
         record.failed = False
         return Finding(State.RUNNING if sight.node else State.PROVISIONING)
@@ -124,7 +126,10 @@ def judge(policy: str, checks: Checks, sight: Sight, record: Record, now: float,
 
     def due(symptom: Symptom) -> float:
         end = start(symptom) + symptom.timeout
-        if symptom.subject == NODE_GONE and record.failed:  # losing its Node is no recovery
+        # Losing its Node is no recovery, and neither is a stranger's in the cluster that a freeze calls wrong.
+        if record.failed and (
+            symptom.subject == NODE_GONE or (symptom.reason == NODE_MISMATCH and not_before == NEVER)
+        ):
             return end if end <= now else start(symptom)
         unconfirmed = symptom.subject == NODE_GONE and sight.blind and end <= now
         return NEVER if symptom.excuse or unconfirmed else end

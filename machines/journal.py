@@ -73,8 +73,12 @@ def ended(status: RemediationStatus, step: Step, outcome: Outcome, now: float) -
         return status
     # An earlier attempt that got no answer may have left its mark, and only this entry leads to its removal.
     state = "Retrying" if outcome.state == "Dropped" and step.attempts > 1 and step.name in _MARKS else outcome.state
-    entry = step.model_copy(update={"state": state, "message": outcome.message, "updated_at": moment(now)})
-    steps = [entry if s == step else s for s in status.steps if s != step or state != "Dropped"]
+    # An order that is not there now may have been, and its owner may yet write it back.
+    withdrawn = state == "Dropped" and step.attempts > 1 and step.name == StepName.HAND_OVER
+    entry = step.model_copy(
+        update={"state": "Withdrawn" if withdrawn else state, "message": outcome.message, "updated_at": moment(now)}
+    )
+    steps = [entry if s == step else s for s in status.steps if s != step or state != "Dropped" or withdrawn]
     status = status.but(steps=steps)
     if step.name == StepName.WITHDRAW and outcome.state == "Done":
         status = status.but(steps=[_withdrawn(s) for s in steps])

@@ -14,8 +14,6 @@ _REQUEST = {
 # What must be taken back if a rung stops short, and what stays until the machine recovers or is gone.
 _STANDING = {StepName.ADD_HOOK, StepName.MARK, StepName.HAND_OVER, StepName.CREATE_REMEDIATOR}
 _LASTING = {StepName.CORDON, StepName.FENCE, StepName.CREATE_REMEDIATOR}
-# We set remediation-in-progress, or the owner does when it acts on our order.
-_MARKING = {StepName.MARK, StepName.HAND_OVER, StepName.DELETE}
 
 
 def request_of(s: Situation) -> StepName:
@@ -83,10 +81,8 @@ def to_withdraw(journal: RemediationStatus) -> set[StepName]:
 
 
 def to_restore(journal: RemediationStatus) -> set[StepName]:
-    # The owner clears remediation-in-progress only when it makes a Machine.
-    unconsumed = journal.control_plane and journal.replacement_needed is False
     attempted = _since(journal, StepName.RESTORE)
-    return attempted & _LASTING | ({StepName.MARK} if unconsumed and attempted & _MARKING else set())
+    return attempted & _LASTING | ({StepName.MARK} if journal.mark_left and attempted else set())
 
 
 def _since(journal: RemediationStatus, undo: StepName) -> set[StepName]:

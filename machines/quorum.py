@@ -81,10 +81,14 @@ class Peer(NamedTuple):
         ]
 
 
-def down_voter(survey: Survey, joiner: Peer) -> str:
-    """The name of a member that keeps the machine from joining: etcd admits nobody while a voter is down."""
+def down_voter(survey: Survey, joiner: Peer, earlier: str = "") -> str:
+    """The name of a member that keeps the machine from joining: etcd admits nobody while a voter is down.
+
+    The one that was found `earlier` counts as down until it answers or is gone.
+    """
     own = joiner.claims(survey.members)
-    return next((m.name for m in survey.members if m.dead_voter and m.name and m not in own), "")
+    down = (m for m in survey.members if m.dead_voter or (m.name == earlier and not m.reachable))
+    return next((m.name for m in down if m.name and m not in own), "")
 
 
 class Quorum(NamedTuple):

@@ -176,6 +176,8 @@ class RemediationStatus(OpenModel):
     replacement: Replacement | None = None
     replacement_needed: bool | None = None
     """False once its owner had as many machines as it wants without one."""
+    mark_left: bool | None = None
+    """Its owner kept remediation-in-progress, which it clears only when it makes a Machine."""
     sought_since: Time | None = None
     """Since when this finished repair looks for the machine that carries its retry count on."""
 

@@ -4,7 +4,7 @@ The watcher fills it from its snapshots and a worker from direct reads, so both 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from machines.policy import Action, PolicySpec
@@ -60,7 +60,10 @@ class Situation:
     def quorum(self) -> Quorum | None:
         if not (self.survey and self.needs_survey):
             return None
-        victim, orphan = Peer(self.machine, self.node), self.request.etcd_member or ""
+        machine, orphan = self.machine, self.request.etcd_member or ""
+        if self.owner and self.owner.runs_control_plane and not self.owner.external_etcd:
+            machine = replace(machine, etcd_sign=f"belongs to a {self.owner.kind} with no external etcd")
+        victim = Peer(machine, self.node)
         return assess(self.survey, victim, self.others, keeps_member=not self.action.replaces, orphan=orphan)
 
     @property

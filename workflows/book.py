@@ -56,7 +56,8 @@ class Book:
             status = repair.status
             if machine.uid in (repair.spec.subject.uid, status.replacement and status.replacement.uid):
                 return repair
-            akin = status.baseline and machine.lineage == status.baseline.lineage
+            keys = replacements.baseline_keys(status.baseline) if status.baseline else ()
+            akin = any(key and key in keys for key in replacements.keys_of(machine))
             if akin and not status.replacement and replacements.follows(machine, repair):
                 return repair
         return None

@@ -118,6 +118,9 @@ class Cluster:
             if not machine or machine.owner_uid == owner.uid or not owner.parent_uid:
                 self.touch(uid)
         self._touch_all(repair.spec.subject.uid for repair in self.repairs.book.seeking)
+        if mark := owner.in_progress:
+            subjects = (repair.spec.subject for repair in self.repairs.book.of_control_plane)
+            self._touch_all(subject.uid for subject in subjects if subject.name == mark.machine)
 
     def selects(self, node: Node) -> bool:
         return any(coverage.spec.selector.matches(node.labels) for coverage in self.judge.policies.values())

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from clusters import objects
+from clusters.errors import ClusterError
 from clusters.kube import NODES
 from machines import health, lifecycle, matching, verdicts
 from machines.freeze import Frost
@@ -179,7 +180,7 @@ class Judge:
 
     def _confirm_gone(self, tracked: Tracked) -> None:
         view, machine = self.view, tracked.machine
-        uid, name = machine.uid, machine.node_name
+        uid, name, server = machine.uid, machine.node_name, view.nodes.server
 
         def confirmed(found: Node | None) -> None:
             tracked.node_gone = found is None and tracked.machine.node_name == name
@@ -187,7 +188,10 @@ class Judge:
             view.timers.set((self, "node", uid), due, partial(self._touch, uid))
 
         def read() -> Node | None:
-            raw = view.edge.connections.workload(view.ref).find(NODES.path("", name))
+            kube = view.edge.connections.workload(view.ref)
+            if kube.host != server:
+                raise ClusterError("the kubeconfig has changed since the Nodes were listed")
+            raw = kube.find(NODES.path("", name))
             return matching.match(machine, objects.node(raw), (), None)[1] if raw else None
 
         if not view.freezer.blind:

@@ -269,7 +269,8 @@ class Repairs:
         if machine.joined or machine.deleting or not policy:
             self._judge.note_down_voter(uid, "", now)
         elif (survey := self.surveys.fresh(policy, uid)) and not survey.error:
-            self._judge.note_down_voter(uid, quorum.down_voter(survey, self._view.peer(machine)), now)
+            voter = quorum.down_voter(survey, self._view.peer(machine), tracked.down_voter)
+            self._judge.note_down_voter(uid, voter, now)
 
     def _anticipate(self, uid: str, now: float) -> float:
         """Have etcd measured for a control plane machine that is about to fail. Returns when that is due."""

@@ -4,10 +4,11 @@ from machines import gates
 from machines.control_plane import History
 from machines.freeze import Frost, Outage
 from machines.gates import Overview, Pressure
+from machines.quorum import Survey
 from machines.retries import Attempt
-from machines.snapshots import Earlier, RetryLimits
+from machines.snapshots import Earlier, Owner, RetryLimits
 from machines.values import share, stamp
-from tests.decisions.builders import NOW, machine, situation, spec
+from tests.decisions.builders import NOW, machine, peer, situation, spec
 
 
 @pytest.mark.parametrize(
@@ -61,3 +62,10 @@ def test_a_manual_repair_passes_all_but_a_few():
 )
 def test_a_hold_ends_on_time_and_an_unreadable_one_holds(until, held):
     assert bool(gates.first_hold(gates.answers(situation(machine=machine(hold_until=until))))) == held
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_external_is_refused_unless_the_kubeadm_control_plane_says_so_too(external):
+    owner = Owner(name="cp", uid="cp", kind="KubeadmControlPlane", runs_control_plane=True, external_etcd=external)
+    s = situation(machine=machine(control_plane=True), owners=[owner], others=[peer("b")], survey=Survey(external=True))
+    assert s.quorum.refusal == ("" if external else "EtcdUnreachable")

@@ -94,7 +94,7 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
     tests = [scenario("NodemendHasNoLeader", {}, 6, 1)]
     for alert, (bad, minute, good) in CASES.items():
         tests += [scenario(alert, bad, minute, 1), scenario(alert, good, minute, 0), scenario(alert, bad, 1, 0)]
-    for reason in ("NodeMismatch", "RequestFailing"):
+    for reason in ("NodeMismatch", "RequestFailing", "Unreadable"):
         tests.append(scenario("NodemendNeedsAPerson", {f'nodemend_holds{{reason="{reason}"}}': ALWAYS}, 16, 1))
     (file := tmp_path / "tests.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": tests}))
     tool("promtool", "test", "rules", file)

@@ -45,6 +45,17 @@ def test_the_kubeconfig_of_another_cluster_deletes_nothing(shape):
     assert not acted(played(Fault("wrong_cluster", at=3, lasts=25), **shape))
 
 
+@pytest.mark.parametrize("namesakes", [0, 1])
+def test_a_failed_machine_stays_failed_while_the_kubeconfig_leads_elsewhere(namesakes):
+    astray = Fault("wrong_cluster", at=4, on=namesakes, lasts=9)
+    assert endings(played(SICKEN, Fault("hold_all", lasts=20), astray, timeout=3)) == [REPLACED]
+
+
+def test_a_read_of_another_cluster_does_not_confirm_that_a_node_is_gone():
+    history = played(Fault("die"), Fault("stale_nodes", at=3.6, lasts=9), Fault("wrong_cluster", at=5.1))
+    assert history.seen["delete_machine"] == 1
+
+
 # Who runs etcd?
 
 
@@ -102,6 +113,12 @@ def test_an_order_that_the_owner_writes_back_is_withdrawn_again(shape):
     held = Fault("hold_all", at=1, cue="acted", lasts=30)
     history = played(SICKEN, held, ladder=("Owner",), owner_delay=4, slow_pass=20, **shape)
     assert first(history, "owner wrote back") < 30 < first(history, "owner deleted")
+
+
+def test_an_order_whose_reply_was_lost_stays_on_record_when_it_is_withdrawn():
+    history = played(Fault("die"), Fault("observe", cue="acting"), Fault("lose_reply", cue="acting"), ladder=("Owner",))
+    steps = next(iter(history.store["remediations"].values()))["status"]["steps"]
+    assert ("hand_over", "Withdrawn") in [(step["name"], step["state"]) for step in steps]
 
 
 def test_the_order_of_another_health_checker_is_left_alone(monkeypatch):
@@ -219,7 +236,18 @@ def test_two_dead_members_of_five_both_go_at_once():
     assert abs(first(history, "remove_member on m2") - first(history, "remove_member on m1")) < RUNG_S / 2
 
 
+def test_a_voter_that_was_down_and_cannot_be_measured_still_excuses_a_joining_machine():
+    faults = (Fault("die", at=1.1), Fault("blackout", cue="step_io", lasts=9), Fault("scale_up", at=1.3))
+    assert not said(played(*faults, control_plane=True), "ACT delete_machine on m3")
+
+
 # Replacements
+
+def test_our_mark_is_cleared_if_the_replacement_came_before_it():
+    faults = (Fault("repair_by_hand", at=1.6), Fault("scale_up", at=1.9), Fault("scale_down", at=3.8))
+    history = played(*faults, control_plane=True, drain=3)
+    assert said(history, "undone: mark_control_plane")
+
 
 
 def test_a_replacement_that_is_not_needed_ends_the_repair_and_blocks_no_other():

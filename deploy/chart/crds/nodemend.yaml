@@ -798,6 +798,9 @@ spec:
               replacementNeeded:
                 type: boolean
                 description: False once its owner had as many machines as it wants without one.
+              markLeft:
+                type: boolean
+                description: Its owner kept remediation-in-progress, which it clears only when it makes a Machine.
               soughtSince:
                 format: date-time
                 type: string

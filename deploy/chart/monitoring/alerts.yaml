@@ -34,7 +34,7 @@ groups:
           summary: Clusters freeze again and again, which delays their repairs. The watcher's log names them.
       - alert: NodemendNeedsAPerson
         expr: >-
-          max by (reason) (nodemend_holds{reason=~"EtcdQuorum|EtcdUnreachable|LastControlPlaneMachine|MaxRetry|NodeMismatch|NoOwner|RequestFailing|TooManyUnhealthy"}) > 0
+          max by (reason) (nodemend_holds{reason=~"EtcdQuorum|EtcdUnreachable|LastControlPlaneMachine|MaxRetry|NodeMismatch|NoOwner|RequestFailing|TooManyUnhealthy|Unreadable"}) > 0
         for: 15m
         labels: {severity: critical}
         annotations:
