@@ -46,7 +46,8 @@ def cleanup(session: Session, *, dry_run: bool, yes: bool, force: bool) -> None:
         _insist_on_quiet(session, force)
     search = Search(session)
     marks = search.everything()
-    found = [*marks, *search.finalizers()]
+    finalizers = _finalizers(session.kube, search.repairs)
+    found = [*marks, *finalizers]
     screen.show(screen.table(([item.on, ", ".join(item.what)] for item in found), ["OBJECT", "OURS"]))
     count = len(found)
     if found and not dry_run:
@@ -57,7 +58,7 @@ def cleanup(session: Session, *, dry_run: bool, yes: bool, force: bool) -> None:
         found = _sweep(marks, search.everything)
         # A deleted Remediation goes with its finalizer, and may be the only record of where our marks are.
         if not (found or search.failures):
-            found = _sweep(search.finalizers(), search.finalizers)
+            found = _sweep(finalizers, lambda: _finalizers(session.kube, session.repairs()))
     for cause in (search.doubts | search.failures).values():
         screen.warn(cause)
     if search.failures or (found and not dry_run):
@@ -112,6 +113,12 @@ def _free_slots(session: Session, repairs: Sequence[Remediation]) -> None:
             session.kube.delete(CONFIG_MAPS.path(session.home, note.name), note.uid)
 
 
+def _finalizers(kube: Kube, repairs: Sequence[Remediation]) -> list[Leftover]:
+    release = partial(ours.set_finalizer, kube, present=False)
+    held = (repair for repair in repairs if ours.FINALIZER in repair.finalizers)
+    return [Leftover(r.uid, f"Remediation {r.namespace}/{r.name}", ["finalizer"], partial(release, r)) for r in held]
+
+
 def _sweep(found: list[Leftover], look: Callable[[], list[Leftover]]) -> list[Leftover]:
     """Remove, and look again, since a write can lose to another. Returns what would not go."""
 
@@ -134,7 +141,7 @@ def _sweep(found: list[Leftover], look: Callable[[], list[Leftover]]) -> list[Le
 
 class Search:
     def __init__(self, session: Session) -> None:
-        self._session, self._kube, finder = session, session.kube, Finder(session)
+        self._kube, finder = session.kube, Finder(session)
         self._context, self._policies, self.repairs = finder.context, finder.policies, session.repairs()
         self.failures: dict[str, str] = {}
         self.doubts: dict[str, str] = {}
@@ -169,13 +176,6 @@ class Search:
             except ClusterError as error:
                 (self.failures if required else self.doubts)[place] = f"cannot check {place}: {error}"
         return list(found.values())
-
-    def finalizers(self) -> list[Leftover]:
-        held = self._session.repairs(lambda raw: ours.FINALIZER in (dig(raw, "metadata", "finalizers") or ()))
-        release = partial(ours.set_finalizer, self._kube, present=False)
-        return [
-            Leftover(r.uid, f"Remediation {r.namespace}/{r.name}", ["finalizer"], partial(release, r)) for r in held
-        ]
 
     def _listed(self, source: Source) -> list[Json]:
         resource = self._context.connections.resource(self._kube, source.kind)

@@ -1,5 +1,8 @@
 """Remediations that a newer release has written to."""
 
+from urllib.request import urlopen
+
+from nodemend.lab import wait_for
 from tests.support import (
     await_repair,
     await_verdict,
@@ -33,7 +36,7 @@ def test_a_remediation_that_cannot_be_read_does_not_count_as_absent(lab):
     cluster = lab.cluster()
     victim, *_ = names = cluster.add_workers(3)
     policy(cluster, mode="Approve")
-    lab.service("run")
+    service = lab.service("run")
     await_verdict(cluster, names)
     cluster.break_machine(victim)
     waiting = await_repair(cluster, victim, reason="AwaitingApproval")
@@ -41,6 +44,8 @@ def test_a_remediation_that_cannot_be_read_does_not_count_as_absent(lab):
     with newer_release(lab, waiting, phase="Verifying") as unreadable:
         edit_policy(lab, cluster, remediation={"mode": "Automatic"})
         stays(lambda: (repairs(cluster), cluster.deleted) == ([unreadable], []), 4)
+        counted = 'nodemend_holds{reason="Unreadable"} 1.0'
+        wait_for("an alert could see it", lambda: counted in urlopen(f"{service.url}/metrics").read().decode())
     write_status(lab, waiting, phase="Waiting")
     await_repair(cluster, victim, phase="Succeeded")
     assert len(repairs(cluster)) == 1

@@ -6,7 +6,7 @@ from clusters.kube import NODES, Resource
 from nodemend.lab import Lab, wait_for
 from nodemend.lab.objects import owner_reference
 from tests.conftest import UPSTREAM, used
-from tests.support import await_hold, await_policy, await_repair, edit_policy, policy_status, request, stays
+from tests.support import await_hold, await_policy, await_repair, edit_policy, policy_status, repairs, request, stays
 from tests.targets import test_every_target
 from tests.targets.site import RESTART
 
@@ -37,7 +37,7 @@ def test_what_machine_controller_manager_protects_is_held(lab, site):
     api, kube, namespace = cluster.provider, lab.management.kube, cluster.namespace
     marked, by_node, kept, updating, updated, selected, drained = cluster.add_workers(7)
     (frozen,), (paused,), (abandoned,) = (cluster.add_workers(1, pool) for pool in ("frozen", "paused", "abandoned"))
-    (ownerless,) = cluster.add_workers(1, owned=False)
+    (ownerless,) = cluster.add_workers(1, "ownerless", owned=False)
 
     def current(name, **fields):
         kube.patch(api.path(name, "status"), {"status": {"currentStatus": fields}})
@@ -148,9 +148,13 @@ def test_a_node_that_never_comes_or_is_deleted_fails_its_machine_but_a_missing_l
     edit_policy(lab, cluster, "late", checks={"nodeStartupTimeout": "5s"})
     site.replaced(late, cause="It has no Node")
     assert not holds.keys() & set(cluster.deleted)
+    assert not [name for name in holds if repairs(cluster, name)]  # their Nodes are Ready, and have their providerIDs
+    for name in holds:
+        cluster.break_machine(name, "False")
     for name, words in holds.items():
         assert words in await_repair(cluster, name, reason="Paused")["status"]["message"]
 
+    cluster.heal(unlabelled)
     kube.patch(api.path(unlabelled), {"metadata": {"labels": {"node": unlabelled}}})
     await_repair(cluster, unlabelled, phase="Cancelled", reason="Recovered")
     assert not holds.keys() & set(cluster.deleted)

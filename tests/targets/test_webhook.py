@@ -19,7 +19,7 @@ from clusters.kube import EVENTS
 from examples import webhook_receiver
 from nodemend import settings
 from nodemend.lab import wait_for
-from tests.support import await_policy, await_repair, repairs, stays
+from tests.support import await_hold, await_policy, await_repair, edit_policy, repairs, stays
 from tests.targets.site import KEY, RESTART, TOKEN, serve
 
 FAULTS = {
@@ -33,6 +33,7 @@ FAULTS = {
     "redirect": "HTTP 307; redirects are not followed",
     "403": "HTTP 403",
 }
+REFUSALS = ("redirect", "403")
 REQUEST = {"effect": "Restart", "machine": {"name": "m", "providerID": "p; echo no"}, "node": {"name": "n"}}
 
 
@@ -44,7 +45,7 @@ class Gateway(BaseHTTPRequestHandler):
         name = json.loads(body)["machine"]["name"]
         fault = self.server.faults.get(name)
         self.server.calls.append((name, self.path, self.headers["Idempotency-Key"]))
-        if fault not in ("redirect", "403"):
+        if fault not in REFUSALS:
             behind = http.client.HTTPConnection("127.0.0.1", self.server.behind)
             behind.request("POST", "/", body, dict(self.headers))
             reply = behind.getresponse()
@@ -101,10 +102,12 @@ def test_a_misbehaving_webhook_is_retried_with_a_reason_and_leaks_nothing(lab, o
 
     for name in names:
         cluster.break_machine(name, "False")
-    for name, words in zip(names, FAULTS.values(), strict=True):
+    for name, (fault, words) in zip(names, FAULTS.items(), strict=True):
+        # A call that certainly had no effect gives up its slot once it has been refused for the rung's timeout.
+        reason = "RequestFailing" if fault in REFUSALS else "WebhookError"
 
-        def explained(name=name, words=words):
-            return words in await_repair(cluster, name, 90, reason="WebhookError")["status"]["message"]
+        def explained(name=name, words=words, reason=reason):
+            return words in await_repair(cluster, name, 90, reason=reason)["status"]["message"]
 
         wait_for(f"{name} says {words}", explained, 90)
         wait_for(f"{name} is called again", lambda name=name: len(keys(name)) >= 2, 90)
@@ -131,8 +134,8 @@ def test_a_misbehaving_webhook_is_retried_with_a_reason_and_leaks_nothing(lab, o
 def test_a_webhook_that_is_unknown_forbidden_keyless_or_down_repairs_nothing(lab, open_site):
     site = open_site("ClusterAPI")
     cluster, stranger = site.cluster, lab.cluster("c2")
-    names = victim, _ = cluster.add_workers(2)
-    site.policy(RESTART | {"timeout": "1s"}, site.replace)
+    names = victim, next_in_line = cluster.add_workers(2)
+    site.policy(RESTART, site.replace, maxUnhealthy=2, maxInFlight=1)
     site.policy(RESTART | {"webhook": "other"}, name="unknown")
     stranger.policy(remediation={"mode": "Automatic", "actions": [RESTART]})
     site.start(lab.scope.port())
@@ -151,7 +154,14 @@ def test_a_webhook_that_is_unknown_forbidden_keyless_or_down_repairs_nothing(lab
     await_trouble("is empty")
     key.write_text(KEY)
     await_trouble("cannot connect: Connection refused")
-    stays(lambda: not cluster.deleted and repairs(cluster)[0]["status"]["rung"] == 0)
+    cluster.break_machine(next_in_line, "False")
+    await_hold(cluster, next_in_line, "MaxInFlight")
+
+    # Past the rung's timeout it takes no next rung, and blocks its pool no longer.
+    edit_policy(lab, cluster, remediation={"actions": [RESTART | {"timeout": "1s"}, site.replace]})
+    for name in names:
+        assert "Connection refused" in await_hold(cluster, name, "RequestFailing", 90)
+    stays(lambda: not cluster.deleted and [repair["status"]["rung"] for repair in repairs(cluster)] == [0, 0])
     cluster.heal(victim)
     await_repair(cluster, victim, phase="Cancelled", reason="Recovered")
 
