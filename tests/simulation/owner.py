@@ -59,6 +59,7 @@ class Owner:
                 {"currentStatus": {"phase": "Running"}} if self._story.gardener else {"nodeRef": {"name": host.name}}
             )
             self._store.edit("machines", host.name, {"status": status})
+            self._world.nudge()  # a hook may have waited for that
 
     def _seems_well(self, host):
         runs = host.etcd_runs or self._story.blind
