@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from itertools import count, islice
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ MISHAPS = ("kill_worker", "stall_worker", "kill_watcher", "stall_watcher", "lose
 
 def test_seeded_histories_keep_the_promises_and_have_teeth():
     covered = Counter()
-    for seed in range(300):
+    rare = islice((seed for seed in count(300) if draw(seed).unborn), 10)
+    for seed in (*range(300), *rare):
         history = play(draw(seed))
         assert not history.broken, f"seed {seed}\n{shortest(history)}"
         covered.update(history.seen.keys())

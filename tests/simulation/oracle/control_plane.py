@@ -131,15 +131,14 @@ def voter_down(oracle):
 def known_voter_down(oracle, host, watcher):
     """The part of that which this watcher has measured, or should have before it blames the machine."""
     probes = [(at, survey) for at, survey in oracle.store.timeline("surveys") if survey and not survey["thread"].step]
-    known = []
+    known, now, hindered = [], oracle.clock.now, oracle.sight.hindered
     for began, ended in voter_down(oracle):
         since = max(began, host.born, watcher.began)
         shown = [at for at, survey in probes if since <= at < ended - LAG_S and "down" in survey["health"].values()]
-        if shown and not oracle.sight.hindered(shown[0], shown[0] + LAG_S):
+        if shown and not hindered(shown[0], shown[0] + LAG_S):
             known.append((shown[0] + LAG_S, ended))
-        elif began <= host.born and ended > oracle.clock.now and measurably_down(oracle):
-            if not oracle.sight.hindered(host.born, oracle.clock.now):
-                known.append((host.born + STARTUP_S / 2, ended))
+        elif began <= host.born and ended > now and measurably_down(oracle) and not hindered(host.born, now):
+            known.append((host.born + STARTUP_S / 2, ended))
     return known
 
 

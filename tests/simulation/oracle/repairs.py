@@ -118,7 +118,8 @@ def _since_reset(repairs):
 
 def _predecessor(oracle, host):
     """None if another machine was made in the meantime, and may count as the replacement just as well."""
-    if not (earlier := host.predecessor) or (oracle.story.plain and host in heirs(oracle, earlier)):
+    by_provider_id = oracle.story.plain and not oracle.story.group
+    if not (earlier := host.predecessor) or by_provider_id:
         return earlier
     since = min((r.admitted_at for r in _tries(oracle, earlier)[-1:]), default=earlier.born)
     between = oracle.world.everyone[earlier.number + 1 : host.number]
