@@ -34,6 +34,8 @@ def follow(case: Case) -> Decision:
         return _waiting(status, doing[0], f"{machine.name} is {doing[1]}", wake)
     if status.replacement:
         fencing = status.next == StepName.FENCE and not late  # the old Node must go, however quick its replacement was
+        if not status.action.replaces and case.now < (due := recovery.answer_due(status)):
+            return _waiting(status, "AwaitingProvider", f"{status.action} has not finished answering", due)
         if not fencing and (ending := _outcome(case, status.replacement)):
             return Decision(finish(noted_running(case, status), ending, case.now))
         if not late:
@@ -78,6 +80,8 @@ def _failure(case: Case) -> str:
 
 
 def _aftermath(case: Case, status: RemediationStatus) -> StepName | None:
+    if not case.machine and status.polls_without_node:
+        return StepName.CALL_WEBHOOK
     if not case.machine:
         # A remediator knows its machine by name alone, so it must not be left to restart a namesake.
         restarts = status.action and not status.action.replaces

@@ -282,6 +282,15 @@ class RemediationStatus(OpenModel):
         return self.acted_at or (self.evicted_at.timestamp() if self.evicted_at else None)
 
     @property
+    def polls_without_node(self) -> bool:
+        """A restart may delete a plain Node, and its provider must be heard out all the same.
+
+        Not so on a control plane, where no request goes out without a measurement.
+        """
+        restarts = self.action and not self.action.replaces and self.baseline and self.baseline.name
+        return bool(self.provider_busy and restarts and not self.control_plane)
+
+    @property
     def ever_handed_over(self) -> bool:
         """On any rung, and even if the order was withdrawn."""
         return any(step.name == StepName.HAND_OVER for step in self.steps)

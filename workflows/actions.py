@@ -13,7 +13,7 @@ from machines.journal import POLL_S, Outcome
 from machines.policy import HAND_OVER, HEALTH
 from machines.remediation import Step, StepName
 from machines.situation import Situation
-from machines.snapshots import Condition, Earlier, status_of
+from machines.snapshots import Condition, Earlier, Machine, status_of
 from machines.values import Json, seconds
 from machines.verdicts import SIGNATURE
 from workflows.job import Job
@@ -163,6 +163,24 @@ def call_webhook(job: Job, s: Situation) -> Outcome:
             node = job.reader.node(node.name) or node
         changes["node_before"] = recovery.report(node if node.uid == s.node.uid else s.node)
     return Outcome("Done", f"webhook {s.action.webhook} accepted it{said}", changes=changes)
+
+
+def poll_webhook(job: Job) -> Outcome:
+    """Ask again about a plain Node that is gone, as the journal describes it."""
+    status, spec = job.status, job.repair.spec
+    assert status.action and status.baseline
+    name, lineage = spec.subject.name, status.baseline.lineage
+    gone = Machine(name=name, uid=spec.subject.uid, node_name=name, provider_id="" if lineage == name else lineage)
+    s = Situation(
+        now=job.context.now(),
+        request=spec,
+        action=status.action,
+        machine=gone,
+        node=None,
+        cluster=job.reader.info(),
+        policies={},
+    )
+    return call_webhook(job, s)
 
 
 def _allow(job: Job, s: Situation) -> None:

@@ -13,7 +13,16 @@ from machines.case import Case, Decision
 from machines.freeze import Outage
 from machines.gates import MEASURING, Answer
 from machines.lifecycle import State
-from machines.remediation import DRY_RUN, SUPERSEDED, Gate, MachineRef, Remediation, RemediationSpec, RemediationStatus
+from machines.remediation import (
+    DRY_RUN,
+    SUPERSEDED,
+    TIMED_OUT,
+    Gate,
+    MachineRef,
+    Remediation,
+    RemediationSpec,
+    RemediationStatus,
+)
 from machines.slots import Slot
 from machines.values import NEVER, seconds
 from workflows import metrics
@@ -65,7 +74,9 @@ class Repairs:
                 self._touch(repair.status.replacement.uid)
         if new and new.problem and not (old and old.problem):
             log.warning("a Remediation cannot be read, so it stands still", name=new.name, cause=new.problem)
-        if any(repair.problem for repair in filter(None, (old, new))):
+        if any(
+            r.problem or r.status.reason == TIMED_OUT for r in filter(None, (old, new))
+        ):  # these hold other machines
             for held in self.holds:
                 self._touch(held)
         if new and not new.status.phase and not old:

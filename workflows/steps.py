@@ -101,6 +101,8 @@ def _advance(job: Job, in_doubt: bool) -> Outcome:
     # A provider that said it is at work may have lost the request since, and would then take ours for a new one.
     polling = bool(status.provider_busy and not status.lost_member)
     if not (s := job.situation(measure=polling or not status.committed)):
+        if status.polls_without_node:
+            return actions.poll_webhook(job)
         return Outcome("InDoubt" if in_doubt else "Dropped", "the machine is gone", changes={"next": None})
     if not status.committed:
         job.check(s, in_doubt=in_doubt)

@@ -155,6 +155,11 @@ def test_a_provider_that_is_still_at_work_is_heard_out():
     assert first(history, "reports failure") < first(history, "undone: cordon_node")
 
 
+def test_a_provider_is_heard_out_although_the_node_registers_anew_meanwhile():
+    history = played(DIE, registers_anew=True, provider_delay=3, **RESTARTS)
+    assert first(history, "accepted it") < first(history, "Healed") < first(history, "accepted it") + 1
+
+
 def test_what_a_node_reports_during_the_call_does_not_show_that_it_has_power_again(monkeypatch):
     def webhook(self, key, host, effect, real=Provider.webhook):
         with self._clock.as_world():
@@ -213,6 +218,11 @@ def test_a_fault_that_clears_on_eviction_uses_up_the_retries():
 def test_a_pool_that_can_make_no_machine_is_not_emptied(obstacle, lost):
     history = played(Fault(obstacle), DIE, Fault("die", on=2), Fault("die", on=3), size=5)
     assert history.seen["delete_machine"] == lost and endings(history).count(("Waiting", "NoOwner")) == 3 - lost
+
+
+def test_a_pool_that_makes_machines_again_is_repaired_again():
+    faults = (Fault("mute"), Fault("delete_machine", at=6.3), Fault("barren", lasts=40), Fault("sicken", at=8.5))
+    assert endings(played(*faults))[-1] == REPLACED
 
 
 # Dead members
