@@ -79,6 +79,7 @@ def read_machine(raw: Json) -> Machine:
         pause=first_cause("the Machine", causes),
         node_name=node_name,
         joined=bool(node_name),
+        node_optional=owner_kind == "K0sControlPlane",
         failure=_failure(raw.get("status") or {}),
         provisioned_at=infrastructure.since if infrastructure and infrastructure.status == "True" else 0.0,
         owner_kind=sys.intern(owner_kind),

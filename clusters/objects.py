@@ -1,5 +1,6 @@
 """Raw objects to narrow snapshots, for what every target shares."""
 
+import hashlib
 import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -31,6 +32,9 @@ _GROUP_LABELS = (
     "lke.linode.com/pool-id",
     "hcloud/node-group",
 )
+# There a replacement is a new instance, whereas elsewhere it may be the same host.
+_CLOUDS = ("aws:", "azure:", "gce:", "oci:", "ocid1.", "openstack:")
+_INSTANCE_LABELS = ("kubernetes.io/hostname", "topology.", "failure-domain.", "beta.", "node.kubernetes.io/instance")
 _SHUT_DOWN = "node.cloudprovider.kubernetes.io/shutdown"
 _MACHINE_MARKS = ("cluster.x-k8s.io/machine", "node.gardener.cloud/machine-name", "machine.openshift.io/machine")
 # Gardener drains a Node for an update in place while its Machine's phase still says Running.
@@ -144,7 +148,13 @@ def _etcd_sign(raw: Json) -> str:
 
 
 def autoscaled_group(node: Node) -> str:
-    return next((f"{key}={node.labels[key]}" for key in _GROUP_LABELS if key in node.labels), "")
+    if label := next((key for key in _GROUP_LABELS if key in node.labels), ""):
+        return f"{label}={node.labels[label]}"
+    if not node.provider_id.startswith(_CLOUDS):
+        return ""
+    # A self-managed group has no label of its own, but starts each of its Nodes with the same ones.
+    shared = sorted(item for item in node.labels.items() if not item[0].startswith(_INSTANCE_LABELS))
+    return f"labels={hashlib.sha256(repr(shared).encode()).hexdigest()[:16]}"
 
 
 def selector(raw: object) -> Selector:

@@ -99,7 +99,7 @@ def symptoms(checks: Checks, sight: Sight) -> Iterator[Symptom]:
         )
     elif machine.joined:
         yield Symptom("NodeDeleted", NODE_GONE, "gone", sight.grace)
-    elif timeout := seconds(checks.node_startup_timeout):
+    elif not machine.node_optional and (timeout := seconds(checks.node_startup_timeout)):
         start = max(machine.created, machine.provisioned_at, sight.cluster.ready_at, sight.first_seen)
         excuse = sight.down_voter and f"it cannot join while etcd member {sight.down_voter} is down"
         yield Symptom("NodeStartupTimeout", NO_NODE, "", timeout, start=start, excuse=excuse)

@@ -104,6 +104,8 @@ class Machine(Host):
     """The Node of that name runs on another host."""
     node_doubt: str = ""
     """Why we cannot tell whether it has a Node, in words."""
+    node_optional: bool = False
+    """It may be healthy and never get a Node."""
     failure: Condition | None = None
     """Its provider has given up on it, for this reason."""
     provisioned_at: float = 0.0

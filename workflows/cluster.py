@@ -23,6 +23,7 @@ _RECENT_S = 30.0
 _AFTER_FAULT_S = 5.0
 
 _selected_by = attrgetter("labels", "node_name", "joined", "owner_timeout")
+_pooled_by = attrgetter("deleting", "outdated", "lineage", "group")
 
 
 class Cluster:
@@ -93,7 +94,7 @@ class Cluster:
         if new and not (old and _selected_by(old) == _selected_by(new)):
             self.judge.reselect(new.uid)
         self.touch(machine.uid)
-        if not (old and new) or (old.deleting, old.outdated) != (new.deleting, new.outdated):
+        if not (old and new) or _pooled_by(old) != _pooled_by(new):
             self._touch_all(r.spec.subject.uid for r in self.repairs.book.akin_seekers(machine))
             if self.repairs.book.unreplaced(machine):
                 self._touch_all(list(self.repairs.holds))

@@ -1,7 +1,10 @@
 import pytest
 
+from clusters import capi, objects
+from machines.health import Record, Sight, judge
 from machines.matching import LastNode, match
-from tests.decisions.builders import machine, node
+from machines.policy import Checks
+from tests.decisions.builders import CLUSTER, NOW, machine, node
 
 OURS = "aws:///eu-1a/i-1"
 NAMELESS = {"node_name": "", "joined": False, "provider_id": OURS}
@@ -44,3 +47,20 @@ def test_a_node_once_matched_stays_the_machines():
 def test_a_machine_keeps_the_name_and_role_of_a_node_that_has_gone():
     matched, found = match(machine(**NAMELESS), None, (), LastNode("n", "uid", control_plane=True))
     assert (found, matched.node_name, matched.joined, matched.control_plane) == (None, "n", True, True)
+
+
+def test_a_self_managed_group_is_known_by_the_labels_that_its_nodes_share():
+    def group(name, scheme="aws", **labels):
+        own = {"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": name}
+        return objects.autoscaled_group(node(name, provider_id=f"{scheme}:///{name}", labels=own | labels))
+
+    assert group("a", role="gpu") == group("b", role="gpu") != group("c", role="web")
+    assert not group("d", "metal", role="gpu")
+
+
+@pytest.mark.parametrize(("owner", "state"), [("K0sControlPlane", "Provisioning"), ("KubeadmControlPlane", "Failed")])
+def test_only_a_k0s_controller_may_go_without_a_node(owner, state):
+    reference = {"apiVersion": "controlplane.cluster.x-k8s.io/v1beta1", "kind": owner, "controller": True}
+    meta = {"name": "m", "uid": "m", "resourceVersion": "1", "ownerReferences": [reference]}
+    sight = Sight(capi.read_machine({"apiVersion": "cluster.x-k8s.io/v1beta2", "metadata": meta}), None, CLUSTER)
+    assert judge("p", Checks(), sight, Record(), NOW, 0).health == state
