@@ -253,11 +253,11 @@ def test_a_voter_that_was_down_and_cannot_be_measured_still_excuses_a_joining_ma
 
 # Replacements
 
+
 def test_our_mark_is_cleared_if_the_replacement_came_before_it():
     faults = (Fault("repair_by_hand", at=1.6), Fault("scale_up", at=1.9), Fault("scale_down", at=3.8))
     history = played(*faults, control_plane=True, drain=3)
     assert said(history, "undone: mark_control_plane")
-
 
 
 def test_a_replacement_that_is_not_needed_ends_the_repair_and_blocks_no_other():

@@ -6,7 +6,7 @@ This module turns what nodemend writes into events, and each of the others holds
 from collections import Counter
 
 from tests.simulation.manifests import OUR_HOOK, OWNER_HOOK
-from tests.simulation.oracle import control_plane, gates, limits, nodes, timers
+from tests.simulation.oracle import control_plane, freezes, gates, limits, nodes, timers
 from tests.simulation.oracle.allowances import ALLOWANCES
 from tests.simulation.oracle.fleet import Fleet
 from tests.simulation.oracle.repairs import FINISHED, Act, Repair, check_retry, evictions, holds_slot, phase
@@ -20,7 +20,8 @@ LATE_S = 5.0
 class Oracle:
     def __init__(self, clock, store, world):
         self.clock, self.store, self.world, self.story = clock, store, world, world.story
-        self.sight, self.fleet = Sight(clock, store), Fleet(store, world)
+        self.sight = Sight(clock, store)
+        self.fleet = Fleet(store, world, self.sight)
         self.fog, self.outages = self.sight.fog, self.sight.outages
         self.broken, self.seen, self.acts, self.victim = None, Counter(), [], None
         self.repairs = {}
@@ -148,13 +149,15 @@ class Oracle:
     def _healthpolicies_written(self, old, new, thread):
         was, now = (condition(raw, "Frozen").get("reason") for raw in (old, new))
         if now == "APIServerUnreachable" != was:
-            limits.check_outage(self, thread)
+            freezes.check_outage(self, thread)
 
     def _remediations_written(self, old, new, thread):
         if not new or not old:
             return
         repair, status, before = self.repairs[new["metadata"]["uid"]], new.get("status", {}), old.get("status", {})
         repair.clocks.add(thread.process.skew)
+        if any(act.thread is thread for act in repair.acts):
+            repair.reported.append(thread)
         if thread.step == "drain_node" and thread not in repair.drains:
             repair.drains.append(thread)
         if (phase(new), status.get("reason")) != (phase(old), before.get("reason")):
@@ -182,7 +185,7 @@ class Oracle:
         if now.get("status") == "False" != was.get("status") and now["reason"] != "Remediating":
             due = timers.check_overdue(self, host, thread, "early verdict")
             window = self.sight.of_watcher(due)._replace(end=thread.began)
-            self.require(not limits.frozen(self, host, window), "frozen", f"{host.name} fails")
+            self.require(not freezes.frozen(self, host, window), "frozen", f"{host.name} fails")
 
     def _admitted(self, repair, thread):
         host, view = repair.host, self.sight.of_watcher(thread.began)
@@ -261,7 +264,8 @@ class Oracle:
             self.seen["request repeated under its key"] += bool(act.key)
             harmless = act.kind == "hand_over" or (act.key and act.key == earlier.key)
             self.require(harmless or self.allow("overtaken request", repair.overtaken), "repeated", repair.name)
-            if earlier.thread in self.clock.threads and act.at - earlier.thread.began < CHECKS_S:
+            at_work = earlier.thread in self.clock.threads and earlier.thread not in repair.reported
+            if at_work and act.at - earlier.thread.began < CHECKS_S:
                 excused = self.allow("worker's clock", repair.spread)
                 self.require(excused, "claim", f"two workers are at {act.kind} of {repair.name}")
 

@@ -7,6 +7,7 @@ ALLOWANCES = {
     # Nobody can check and act in one instant.
     "worker's checks": "the gate closed after this worker's task began, at most 7 s before its request",
     "watcher's view": "the change was still on its way to the watcher: 0.3 s, or up to 10 s while a watch is held up",
+    "delayed verdict": "the machine failed on a view that was still good, and the outage held up the write",
     "queued step": "a freeze or limit set in after this step was queued, and a queued step is good for 10 s",
     "sent by hand": "a task that a person sends has no time limit, and only the watcher judges freezes and limits",
     "overtaken request": "a request of this repair was over 5 s on its way, so its step may have passed to another",
@@ -33,6 +34,8 @@ EXCUSES = {
     # Why a bad machine may stay as it is.
     "mode": "no policy that selects it repairs",
     "frozen": "it is in the scope of a freeze",
+    "frozen by a stale view": "a Node went before the watcher heard of its Machine's deletion, which tripped a freeze",
+    "wrong cluster": "no Machine's Node is left, and this watcher did not see them all go",
     "too many": "maxUnhealthy is exceeded",
     "no owner": "nobody would replace it",
     "owner cannot replace": "its owner's preflight checks fail, or it is still short of a machine that we deleted",
@@ -52,6 +55,7 @@ EXCUSES = {
     "deletion waits": "the owner's hook sticks, or ours stays on for want of quorum",
     "removal in doubt": "no member can be reached to ask whether the removal happened",
     "request waits": "a gate that holds repairs by hand too is closed",
+    "policy deleted unseen": "the policy went before this watcher began, so nothing leads it to the Node's verdict",
     "quorum lost": "the workload API server is down for good, so only the management cluster is checked",
     "slow clock": "a clock step made this history's timers run past the usual patience",
 }

@@ -4,10 +4,13 @@ from tests.simulation.manifests import OUR_HOOK
 from tests.simulation.oracle import control_plane, gates, nodes
 from tests.simulation.oracle.fleet import MISSING, limit
 from tests.simulation.oracle.repairs import chain, deeds, longest_chain, phase
-from tests.simulation.oracle.sight import Window, overlap
+from tests.simulation.oracle.sight import LAG_S, Window, overlap
 from tests.simulation.world import notes
 
-BEFORE_A_HOLD = ("mode", "frozen", "too many", "namesake", "cannot join", "drain waits", "deletion waits")
+BEFORE_A_HOLD = (
+    "mode", "frozen", "frozen by a stale view", "wrong cluster", "too many", "namesake",
+    "cannot join", "drain waits", "deletion waits",
+)  # fmt: skip
 """With these the machine is not Failed, or is under repair, so it shows no hold."""
 _RESTARTS = ("Restart", "Template")
 
@@ -69,7 +72,7 @@ def of_repair(oracle, repair):
         return "removal in doubt"
     if not world.quorate:
         return "" if _could_go_on_without_quorum(oracle, repair) else "quorum lost"
-    if (requested or (phase(repair.raw) == "Running" and repair.in_doubt)) and oracle.fleet.maybe_frozen(host):
+    if (requested or (phase(repair.raw) == "Running" and repair.in_doubt)) and _frozen(oracle, host):
         return "rung stands still"
     if drain_waits(oracle, repair):
         return "drain waits"
@@ -124,6 +127,16 @@ def _request_may_wait(oracle, repair):
     )
 
 
+def of_verdict(oracle, host):
+    """A policy is all that leads to a cluster's Nodes, unless a Remediation has work left there."""
+    policies = oracle.store.timeline("healthpolicies")
+    if oracle.world.verdicts != "nodes" or policies[-1][1]:
+        return ""
+    went, term = policies[-1][0], oracle.sight.terms()[-1][1]
+    led_there = any(phase(r.raw) and not (r.ended and r.ended[0] < term) for r in _own(oracle, host))
+    return "policy deleted unseen" if went < term + LAG_S and not led_there else ""
+
+
 def of_machine(oracle, host):
     story, machines, repairs = oracle.story, oracle.fleet.now.machines, _own(oracle, host)
     policies = oracle.store["healthpolicies"].values()
@@ -132,9 +145,9 @@ def of_machine(oracle, host):
     for repair in repairs:
         if phase(repair.raw) == "Running" and (why := of_repair(oracle, repair)) in ("drain waits", "deletion waits"):
             return why
-    if oracle.fleet.maybe_frozen(host):
-        return "frozen"
-    if _displaced_unseen(oracle, host):
+    if frozen := _frozen(oracle, host):
+        return frozen
+    if host.name in oracle.store["nodes"] and _went_unseen(oracle, host):
         return "namesake"
     unhealthy = sum(not shown.well or shown.deleting or other is host for other, shown in machines.items())
     if unhealthy > limit(story.max_unhealthy, len(machines)):
@@ -166,12 +179,16 @@ def of_machine(oracle, host):
     return "no free slot" if len(staying_open) >= limit(story.max_in_flight, len(machines)) else ""
 
 
-def _displaced_unseen(oracle, host):
-    """Its Node went, and another host's has the name. Only a watcher that saw the first may fail it."""
-    if oracle.fleet.now.machines[host].ready != MISSING or host.name not in oracle.store["nodes"]:
-        return False
-    went = oracle.fleet.spans(host, lambda shown: shown.ready == MISSING)[-1][0]
-    return overlap(oracle.sight.unseen(), went, oracle.clock.now) > 0
+def _frozen(oracle, host):
+    machines = oracle.fleet.now.machines
+    no_node_left = all(shown.ready in ("", MISSING) for shown in machines.values())
+    astray = no_node_left and any(_went_unseen(oracle, other) for other in machines)
+    return oracle.fleet.maybe_frozen(host) or "wrong cluster" * astray
+
+
+def _went_unseen(oracle, host):
+    missing = oracle.fleet.now.machines[host].ready == MISSING
+    return missing and overlap(oracle.sight.unseen(), oracle.fleet.node_went(host), oracle.clock.now) > 0
 
 
 def _ran_out(oracle, repair):

@@ -43,8 +43,8 @@ class State(NamedTuple):
     """Shown, by Host."""
     frozen: dict
     """The scopes that are frozen however one counts, each with the latest stretch in which two or more were dark."""
-    maybe_frozen: frozenset
-    """Also those that are frozen only if machines that are joining or deleting are left out of the total."""
+    maybe_frozen: dict
+    """Also those that may rightly be, each with its excuse."""
 
 
 def limit(amount, total):
@@ -54,9 +54,9 @@ def limit(amount, total):
 class Fleet:
     """It catches up with the store when it is asked, since most changes are followed by no question."""
 
-    def __init__(self, store, world):
-        self._store, self._world = store, world
-        self._past = [(-1.0, State({}, {}, frozenset()))]
+    def __init__(self, store, world, sight):
+        self._store, self._world, self._sight = store, world, sight
+        self._past = [(-1.0, State({}, {}, {}))]
         self._read = {"nodes": 1, "machines": 1}
         self._joined = set()
         self.timeline()  # a fault may strike at the very start
@@ -84,13 +84,16 @@ class Fleet:
         """When the machine existed and passed the test."""
         return spans(self.timeline(), lambda state: host in state.machines and test(state.machines[host]))
 
+    def node_went(self, host):
+        return self.spans(host, lambda shown: shown.ready == MISSING)[-1][0]
+
     def scopes(self, host, state):
         """A machine keeps its zone when its Node goes, and has none before it comes."""
         shown = state.machines.get(host)
         return (WHOLE_CLUSTER, self._world.zone(host)) if shown and shown.ready else (WHOLE_CLUSTER,)
 
     def maybe_frozen(self, host):
-        return bool(self.now.maybe_frozen & {WHOLE_CLUSTER, self._world.zone(host)})
+        return self.now.maybe_frozen.get(WHOLE_CLUSTER) or self.now.maybe_frozen.get(self._world.zone(host), "")
 
     def _step(self, at, nodes, machines):
         world, before = self._world, self._past[-1][1]
@@ -100,7 +103,7 @@ class Fleet:
             hosts = ((world.host(raw["metadata"]["uid"]), raw) for raw in machines.values())
             shown = {host: self._shown(host, world.node_of(host, nodes), deleting(raw)) for host, raw in hosts}
         if shown != before.machines:
-            self._past.append((at, State(shown, *self._freezes(at, before, shown))))
+            self._past.append((at, State(shown, *self._freezes(at, before, shown, nodes))))
 
     def _shown(self, host, node, going):
         if not node:
@@ -111,29 +114,41 @@ class Fleet:
         report = node["status"]["nodeInfo"]["bootID"], ready.get("lastHeartbeatTime")
         return Shown(ready["status"], story.ready_rules and ready["status"] != "True", pressure, report, going)
 
-    def _freezes(self, at, before, machines):
+    def _freezes(self, at, before, machines, nodes):
         """A freeze ends when enough Nodes report again or no dark machine is left, and not through removals."""
-        world, frozen, maybe = self._world, {}, set()
+        world, frozen, maybe = self._world, {}, {}
         if world.story.unreachable == "Never" or not any(shown.dark for shown in machines.values()):
-            return frozen, frozenset()
-        threshold = int(world.story.unreachable[:-1])
-        for scope in {WHOLE_CLUSTER, *map(world.zone, machines)}:
+            return frozen, maybe
+        threshold, ghosts = int(world.story.unreachable[:-1]), self._ghosts(at, machines, nodes)
+        for scope in sorted({WHOLE_CLUSTER, *map(world.zone, machines)}):
             group = {host: shown for host, shown in machines.items() if scope in (WHOLE_CLUSTER, world.zone(host))}
             reported = any(_reports(before.machines.get(host), shown) for host, shown in group.items())
-            dark = sum(shown.dark for shown in group.values())
-            staying = sum(shown.dark and not shown.deleting for shown in group.values())
+            dark = sum(shown.dark and not shown.deleting for shown in group.values())
             serving = sum(bool(shown.ready) and not (shown.dark or shown.deleting) for shown in group.values())
-
-            if staying and staying * 100 >= (len(group) - dark + staying) * threshold:
+            # The design leaves open whether machines that are joining or deleting are part of the total.
+            most = dark + sum(not shown.dark for shown in group.values())
+            if dark and dark * 100 >= most * threshold:
                 began, ended = before.frozen.get(scope, (at, None))
-                if staying >= 2:
+                if dark >= 2:
                     frozen[scope] = (began if ended is None else at, None)
                 elif scope in before.frozen and not reported:
                     frozen[scope] = (began, at if ended is None else ended)
-            tripped = staying >= 2 and staying * 100 >= (staying + serving) * threshold
-            if tripped or (staying and scope in before.maybe_frozen and not reported):
-                maybe.add(scope)
-        return frozen, frozenset(maybe)
+
+            seeming = dark + sum(scope in (WHOLE_CLUSTER, world.zone(host)) for host in ghosts)
+            if dark >= 2 and dark * 100 >= (dark + serving) * threshold:
+                maybe[scope] = "frozen"
+            elif dark and scope in before.maybe_frozen and not reported:
+                maybe[scope] = before.maybe_frozen[scope]
+            elif dark and seeming >= 2 and seeming * 100 >= (seeming + serving) * threshold:
+                maybe[scope] = "frozen by a stale view"
+        return frozen, maybe
+
+    def _ghosts(self, at, machines, nodes):
+        """The Machines whose Nodes are dark, and whose deletion the watcher may not have heard of yet."""
+        since = self._sight.of_watcher(at).start
+        seen = next(state for then, state in reversed(self._past) if then < since).machines
+        going = (h for h, shown in seen.items() if not shown.deleting and (h not in machines or machines[h].deleting))
+        return [h for h in going if self._world.owner and self._shown(h, self._world.node_of(h, nodes), True).dark]
 
 
 def _reports(before, after):

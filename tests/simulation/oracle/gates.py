@@ -1,7 +1,7 @@
 """The gates that a worker can see for itself, and the order that an owner obeys although one of them has closed."""
 
 from tests.simulation.manifests import CAPI
-from tests.simulation.oracle import control_plane, limits
+from tests.simulation.oracle import control_plane, freezes
 from tests.simulation.oracle.repairs import REPLACING, heirs
 from tests.simulation.oracle.sight import Window
 from tests.simulation.world import notes
@@ -88,7 +88,7 @@ def check_owners_deletion(oracle, host):
     asking = [r for r in oracle.repairs.values() if r.host is host and not (r.ended and r.ended[0] < window.start)]
 
     def hold(repair):
-        if not repair.manual and limits.frozen(oracle, host, window):
+        if not repair.manual and freezes.frozen(oracle, host, window):
             return "it is frozen"
         return next((f"{rule}: {detail}" for rule, detail in closed(oracle, repair, window)), "")
 

@@ -6,8 +6,9 @@ Each is checked when a repair is admitted, and again at its act.
 from tests.simulation.manifests import RUNG_S, STARTUP_S
 from tests.simulation.oracle import control_plane
 from tests.simulation.oracle.fleet import limit
+from tests.simulation.oracle.freezes import frozen, frozen_scopes
 from tests.simulation.oracle.repairs import heirs, phase
-from tests.simulation.oracle.sight import LAG_S, QUEUED_S, SHORT_CUT_S, VIEW_S, overlap, spans, without
+from tests.simulation.oracle.sight import LAG_S, QUEUED_S
 
 
 def check_admission(oracle, repair, thread):
@@ -32,7 +33,7 @@ def check_admission(oracle, repair, thread):
     for back in (story.grace / 2, story.grace - LAG_S):
         window = sight.of_watcher(decided - back)
         if window.start > thread.process.began + 1 and _policies_stood(oracle, window.start):
-            held = frozen(oracle, repair.host, window) or _too_many(oracle, repair.host, window)
+            held = frozen(oracle, repair.host, window) or _too_many(oracle, window)
             oracle.require(not held, "grace", name)
 
 
@@ -56,13 +57,21 @@ def check_act(oracle, act):
 
 def _broken(oracle, repair, window, kind=""):
     """The first rule that holds the repair for the whole window."""
-    now = window._replace(start=oracle.clock.now, end=oracle.clock.now)
-    for rule, holds in (("frozen", frozen), ("maxUnhealthy", _too_many), ("shrinking pool", _owner_cannot_replace)):
-        if rule == "shrinking pool" and kind not in ("delete_machine", "hand_over"):
-            continue
-        if holds(oracle, repair.host, window):
-            return rule
-        oracle.allow(window.allowance, holds(oracle, repair.host, now))
+    host, deletes = repair.host, kind in ("delete_machine", "hand_over")
+    if frozen(oracle, host, window):
+        return "frozen"
+    if _too_many(oracle, window):
+        return "maxUnhealthy"
+    exempt = control_plane.may_be_dead(oracle, host, window)
+    if deletes and _owner_cannot_replace(oracle, window) and not oracle.allow("dead member first", exempt):
+        return "shrinking pool"
+
+    def holds(window):
+        shrinks = deletes and not exempt and _owner_cannot_replace(oracle, window)
+        return frozen_scopes(oracle, host, window) or _too_many(oracle, window) or shrinks
+
+    now = oracle.clock.now
+    oracle.allow(window.allowance, holds(window._replace(start=now, end=now)) and not holds(window))
     return ""
 
 
@@ -71,37 +80,7 @@ def _policies_stood(oracle, since):
     return len({tuple(policy["metadata"]["uid"] for policy in table.values()) for table in tables}) == 1
 
 
-def _frozen_in(oracle, host, state, scope):
-    if scope not in state.frozen or scope not in oracle.fleet.scopes(host, state):
-        return False
-    began, ended = state.frozen[scope]
-    return ended is None or oracle.sight.saw(began, ended)
-
-
-def frozen(oracle, host, window):
-    """One scope of the machine's is frozen for the whole window, or we are shown another cluster."""
-    if all(oracle.store.during("astray", window.start, window.end)):
-        return True
-    first, *rest = oracle.fleet.during(window.start, window.end)
-    return any(all(_frozen_in(oracle, host, state, scope) for state in (first, *rest)) for scope in first.frozen)
-
-
-def frozen_stretches(oracle, host):
-    """When the machine was frozen; and the parts of that which every later watcher must know of."""
-    sight, unseen = oracle.sight, oracle.sight.unseen()
-    dark = spans(oracle.fleet.timeline(), lambda state: any(_frozen_in(oracle, host, state, s) for s in state.frozen))
-    known = []
-    for stretch in dark:
-        if seen := [(a, b) for a, b in without([stretch], unseen) if b - a > LAG_S]:
-            known.append((seen[0][0] + LAG_S, seen[-1][1]))
-    for began, ended in sight.outages:
-        terms = [(max(began, a + QUEUED_S) + LAG_S, min(ended, b)) for _, a, b in sight.terms() if a < ended]
-        if seen := [(a, b) for a, b in terms if b - a > LAG_S]:
-            known.append((seen[0][0], seen[-1][1]))
-    return [*dark, *sight.outages], without(known, sight.unrecorded())
-
-
-def _too_many(oracle, host, window):
+def _too_many(oracle, window):
     states = [state.machines for state in oracle.fleet.during(window.start, window.end)]
     bad = [h for h in states[0] if all(h in shown and shown[h].bad and not shown[h].deleting for shown in states)]
     return len(bad) > limit(oracle.story.max_unhealthy, max(map(len, states)))
@@ -155,12 +134,11 @@ def short_since_no_replacement(oracle, window):
     return [r for r in ended if r.ended[0] < window.start and short(r.ended[0])]
 
 
-def _owner_cannot_replace(oracle, host, window):
+def _owner_cannot_replace(oracle, window):
     announced = all(owner["barren"] == "announced" for owner in oracle.store.during("owner", window.start, window.end))
     unreplaced = short_since_no_replacement(oracle, window)
     made_since = any(h.born > r.acts[0].at for r in unreplaced if r.acts for h in oracle.world.everyone)
-    cannot = announced or (bool(unreplaced) and not made_since)
-    return cannot and not oracle.allow("dead member first", control_plane.may_be_dead(oracle, host, window))
+    return announced or (bool(unreplaced) and not made_since)
 
 
 def check_replacement_wanted(oracle, repair, view, *, wanted):
@@ -174,14 +152,3 @@ def check_replacement_wanted(oracle, repair, view, *, wanted):
         staying = min(sum(not shown.deleting for shown in machines.values()) for machines in fleets)
         short = staying < max(owner["size"] + owner["rolling"] for owner in owners)  # a rollout wants one more
         oracle.require(short, "needless wait", f"{repair.name} waited for a machine that nobody wants")
-
-
-def check_outage(oracle, thread):
-    """A policy says that an API server is unreachable. A connection that is back within 3 s is no outage."""
-    since, now = thread.began - VIEW_S, thread.began
-    down = oracle.story.control_plane and not all(
-        control_plane.safe_without(voters, None) for voters in oracle.store.during("voters", since, now)
-    )
-    cut = overlap(oracle.fog, now - SHORT_CUT_S, now) > SHORT_CUT_S / 2 or oracle.sight.hindered(since, now)
-    starting = now < thread.process.began + SHORT_CUT_S
-    oracle.require(down or cut or oracle.allow("first contact", starting), "short cut", "it is taken for an outage")

@@ -58,14 +58,11 @@ def check_fence(oracle, host):
 
 def check_fenced_in_time(oracle, act):
     """A provider may say only once that the power is off. One write that fails does not lose that."""
-    call, node = oracle.world.calls[act.key], oracle.world.node_of(act.host)
+    host, call, since = act.host, oracle.world.calls[act.key], Window(act.at + LAG_S, oracle.clock.now, "")
     told = call.reply["poweredOff"] and act.at in call.answered
-    off = not any(
-        hosts[act.host].up
-        for hosts in oracle.store.during("hosts", act.at + LAG_S, oracle.clock.now)
-        if act.host in hosts
-    )
-    if told and off and node and oracle.world.quorate and not node["spec"].get("taints"):
+    off = not any(hosts[host].up for hosts in oracle.during("hosts", since) if host in hosts)
+    nodes = (oracle.world.node_of(host, table) for table in oracle.during("nodes", since))
+    if told and off and oracle.world.quorate and all(node and not node["spec"].get("taints") for node in nodes):
         hindered = oracle.sight.hindered(act.window.start, oracle.clock.now, but_for_one="lose_journal")
         oracle.require(hindered, "not fenced", act.host.name)
 

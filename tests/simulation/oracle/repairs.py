@@ -34,6 +34,8 @@ class Repair:
     """The start of the view on which its latest rung was admitted."""
     drains: list = field(default_factory=list)
     """The threads that have worked on its drain since its last act."""
+    reported: list = field(default_factory=list)
+    """The threads that have journalled how their act went, and so let go of the step."""
     clocks: set = field(default_factory=set)
     """The skew of each clock that has written its journal."""
     overtaken: bool = False

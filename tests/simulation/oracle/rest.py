@@ -74,7 +74,8 @@ class _Rest:
             return
         elif (left := self._marks(host)) and not self._overtaken(self._of(host)):
             still_open = (excuses.of_repair(oracle, repair) for repair in self._of(host) if _stored(oracle, repair))
-            if not self._excuse(next((why for why in still_open if why not in ("", "request waits")), "")):
+            why = next((why for why in still_open if why not in ("", "request waits")), "")
+            if not self._excuse(why or (left == ["verdict"] and excuses.of_verdict(oracle, host))):
                 yield f"{left[0]} left", host.name
 
     def _holder(self, host):

@@ -87,12 +87,16 @@ class Sight:
     def of_worker(self, thread):
         return Window(max(thread.began, thread.sent - CHECKS_S), thread.sent, "worker's checks")
 
-    def of_watcher(self, decided):
-        start = decided - LAG_S
+    def held_up_since(self, now):
+        """The latest moment of which the watcher has heard everything."""
+        start = now - LAG_S
         for began, ended in sorted(self.fog, reverse=True):
-            if began < start <= ended + LAG_S or start <= began <= decided:
+            if began < start <= ended + LAG_S or start <= began <= now:
                 start = min(start, began - LAG_S)
-        return Window(max(start, decided - VIEW_S - LAG_S, _START), decided, "watcher's view")
+        return start
+
+    def of_watcher(self, decided):
+        return Window(max(self.held_up_since(decided), decided - VIEW_S - LAG_S, _START), decided, "watcher's view")
 
     def of_writer(self, thread):
         return self.of_worker(thread) if thread.step else self.of_watcher(thread.began)
@@ -119,9 +123,10 @@ class Sight:
         ]
         return [(began - LAG_S, ended + LAG_S) for began, ended in gaps]
 
-    def saw(self, start, end):
-        """Some watcher had a fresh view for long enough to take note of what was so between the two times."""
-        return any(b - a > LAG_S for a, b in without([(start, end)], self.unseen()))
+    def remembers(self, start, end):
+        """A watcher saw what was so between the two times, and since then the cluster has always had a policy."""
+        forgot = spans(self._store.timeline("healthpolicies"), lambda policies: "first" not in policies)[-1][1]
+        return any(b - a > LAG_S for a, b in without([(max(start, forgot), end)], self.unseen()))
 
     def unrecorded(self):
         """The stretches whose events a watcher could not write down before it was replaced."""

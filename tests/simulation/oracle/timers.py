@@ -3,23 +3,27 @@
 from itertools import pairwise
 
 from tests.simulation.manifests import RECOVERY_S, RUNG_S, STARTUP_S
-from tests.simulation.oracle import control_plane, limits
+from tests.simulation.oracle import control_plane, freezes
 from tests.simulation.oracle.fleet import MISSING
 from tests.simulation.oracle.repairs import deeds
-from tests.simulation.oracle.sight import LAG_S, overlap, without
+from tests.simulation.oracle.sight import LAG_S, VIEW_S, overlap, without
 
 _RULES = (lambda shown: shown.unready, lambda shown: shown.pressure)
 
 
 def check_overdue(oracle, host, thread, rule):
     """Returns the earliest moment at which the machine may have failed."""
-    due = _due(oracle, host, thread)
+    due = _due(oracle, host, thread.process, thread.began)
+    last_fresh = oracle.sight.held_up_since(thread.began) + VIEW_S
+    if due is None and rule == "early verdict" and last_fresh < thread.began:
+        due = _due(oracle, host, thread.process, last_fresh)
+        oracle.allow("delayed verdict", due is not None)
     oracle.require(due is not None, rule, host.name)
     return thread.began if due is None else due
 
 
-def _due(oracle, host, thread):
-    now, story = thread.began, oracle.story
+def _due(oracle, host, watcher, now):
+    story = oracle.story
     view = oracle.sight.of_watcher(now)
     missing = oracle.fleet.spans(host, lambda shown: shown.ready == MISSING)
     # A machine that had failed when its Node went has not recovered by that.
@@ -32,11 +36,11 @@ def _due(oracle, host, thread):
         for bad, timeout, until in timers:
             began, lasted = _spell(bad, until, unseen, LAG_S if allowance else 0)
             lasted += overlap(unseen, until, now)
-            ahead = oracle.sight.ahead(thread.process, began) if allowance == "watcher's clock" else 0
+            ahead = oracle.sight.ahead(watcher, began) if allowance == "watcher's clock" else 0
             if lasted + ahead >= timeout and (allowance or any(a <= until <= b for a, b in bad)):
                 oracle.allow(allowance, bool(allowance))
                 return began + timeout - ahead
-    return _startup_due(oracle, host, thread, view)
+    return _startup_due(oracle, host, watcher, view)
 
 
 def _spell(bad, now, unseen, lag):
@@ -52,8 +56,8 @@ def _spell(bad, now, unseen, lag):
     return began, lasted + lag / 10
 
 
-def _startup_due(oracle, host, thread, view):
-    now = thread.began
+def _startup_due(oracle, host, watcher, view):
+    now = view.end
     nodeless = oracle.fleet.spans(host, lambda shown: not shown.ready)
     if not nodeless or nodeless[0][1] < view.start:
         return None
@@ -65,8 +69,8 @@ def _startup_due(oracle, host, thread, view):
         return next((a + STARTUP_S - slack for a in starts), None)
 
     down = control_plane.voter_down(oracle)
-    known = control_plane.known_voter_down(oracle, host, thread.process)
-    ahead = max(0.0, thread.process.skew) if thread.process.began + LAG_S > host.born else 0.0
+    known = control_plane.known_voter_down(oracle, host, watcher)
+    ahead = max(0.0, watcher.skew) if watcher.began + LAG_S > host.born else 0.0
     for allowance, found in (
         ("", due(down)),
         ("whole seconds", due(down, 1)),
@@ -89,7 +93,7 @@ def check_rung_over(oracle, request, process):
     def short_by(frozen):
         return RUNG_S - (now - request.window.start - overlap(frozen, request.at, now)) - 2 * LAG_S
 
-    frozen, known = limits.frozen_stretches(oracle, host)
+    frozen, known = freezes.frozen_stretches(oracle, host)
     oracle.seen["rung stood still"] += overlap(known, request.at, now) > 1
     served = (
         short_by(frozen) <= 0

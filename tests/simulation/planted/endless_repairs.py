@@ -37,7 +37,7 @@ def dead_member_waits_for_no_free_slot(patch):
 )
 def dead_member_a_machine_that_cannot_join_is_not_blamed(patch):
     for module in (quorum, control_plane):
-        patch.setattr(module, "down_voter", lambda survey, joiner: "")
+        patch.setattr(module, "down_voter", lambda *args: "")
 
 
 # A replacement that is not needed
@@ -82,7 +82,12 @@ def leftover_a_fence_goes_although_the_policy_has(patch):
     wrap(patch, recovery, "looks_well", lambda real, case: bool(case.finding) and real(case))
 
 
-@plant("cordon left", "remediator left", seed=16800, suits=lambda s: s.plain and has(s, "delete_repair", cue="acted"))
+@plant(
+    "cordon left",
+    "remediator left",
+    seed=3044,
+    suits=lambda s: (s.plain or "Template" in s.ladder) and has(s, "delete_repair"),
+)
 def leftover_a_deleted_remediation_undoes_its_steps(patch):
     wrap(
         patch, admission, "leaves_work", lambda real, case, decision: not case.repair.deleting and real(case, decision)

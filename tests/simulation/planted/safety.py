@@ -57,7 +57,7 @@ def the_last_machine(patch):
 
 
 @plant(
-    "one at a time", seed=33, suits=lambda s: s.control_plane and s.size == 5 and two_fail(s) and s.max_in_flight == 2
+    "one at a time", seed=680, suits=lambda s: s.control_plane and s.size == 5 and two_fail(s) and s.max_in_flight == 2
 )
 def one_control_plane_repair_at_a_time(patch):
     drop_gate(patch, "ControlPlaneBusy")
@@ -114,7 +114,7 @@ def the_journal_claim(patch):
     "half a repair",
     "not repaired",
     "mark left",
-    seed=2429,
+    seed=626,
     suits=lambda s: s.control_plane and not (s.hook or s.plain) and has(s, "kill_worker", cue="acted", nth=1),
 )
 def looking_into_an_unanswered_step(patch):
