@@ -86,11 +86,19 @@ class Book:
         """Those that look for a replacement among the machine's kind."""
         return self._seeking.any_of(replacements.keys_of(machine))
 
-    def seekers(self, machine: Machine) -> list[Remediation]:
-        """Those that may yet claim the machine as their replacement."""
+    def may_yet_claim(self, machine: Machine) -> bool:
+        """Whether a repair is about to take the machine for its replacement."""
         if self.made[machine.uid]:
-            return []
-        return [r for r in self.akin_seekers(machine) if replacements.follows(machine, r) and not r.problem]
+            return False
+        # One whose Node has gone during its call looks in its group only once that call has ended.
+        calling = (
+            r
+            for r in self._having["in doubt"]
+            if r.status.baseline and r.status.baseline.group == machine.group
+            if r.status.unsettled and r.spec.subject.uid not in self._view.machines
+        )
+        seekers = (*self.akin_seekers(machine), *calling)
+        return any(replacements.follows(machine, r) and not r.problem and self.may_claim(r) for r in seekers)
 
     def unreplaced(self, machine: Machine) -> Remediation | None:
         """A repair of the same owner's that has given up waiting for its replacement."""
@@ -116,6 +124,7 @@ def _traits(repair: Remediation) -> list[str]:
     traits: dict[str, object] = {
         "active": is_active(repair),
         "control plane": repair.status.control_plane,
+        "in doubt": repair.status.in_doubt and not repair.status.finished,
         "seeking": any(replacements.sought(repair.status)),
         "unreadable": repair.problem,
     }

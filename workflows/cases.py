@@ -109,7 +109,7 @@ class Cases:
             cut_short = [r for r in own if r.status.finished and r.status.tried_at and not r.status.replacement]
             made_by = [*book.made[uid], *cut_short]
             case.attempt = retries.attempt(machine, since, made_by, own, limits.min_healthy_period)
-            case.deferred = any(map(book.may_claim, book.seekers(machine)))  # else its retry count would start at 0
+            case.deferred = book.may_yet_claim(machine)  # else its retry count would start at 0
             if not repair.status.steps:
                 case.rung = max(0, min(case.attempt.rung, len(case.ladder) - 1))
         if repair.spec.etcd_member:

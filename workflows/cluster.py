@@ -10,6 +10,7 @@ from machines.policy import ClusterRef
 from machines.snapshots import Machine, Node, Owner, Policy
 from machines.values import NEVER
 from workflows import reports
+from workflows.book import is_active
 from workflows.judging import Judge
 from workflows.link import STARTING
 from workflows.management import Management
@@ -219,7 +220,11 @@ class Cluster:
         book = self.repairs.book
         # A repair follows its replacement. That machine is the younger, so this never goes round in a circle.
         self._touch_all(repair.spec.subject.uid for repair in book.made[uid] if repair.spec.subject.uid != uid)
-        return self.judge.judge(uid, book.repairing(uid), now)
+        first_sight = uid not in self.judge.tracked
+        wake = self.judge.judge(uid, book.repairing(uid), now)
+        if first_sight and uid in self.judge.tracked and any(map(is_active, book.of_machine[uid])):
+            self.judge.tracked[uid].covered = True  # its policy may have gone while no watcher ran
+        return wake
 
     def _act(self, uid: str, now: float) -> float:
         wake = self.repairs.review(uid, now)

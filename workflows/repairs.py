@@ -8,7 +8,7 @@ import structlog
 
 from clusters import ours
 from clusters.kube import REMEDIATIONS
-from machines import admission, finished, quorum
+from machines import admission, finished, quorum, replacements
 from machines.case import Case, Decision
 from machines.freeze import Outage
 from machines.gates import MEASURING, Answer
@@ -74,11 +74,7 @@ class Repairs:
                 self._touch(repair.status.replacement.uid)
         if new and new.problem and not (old and old.problem):
             log.warning("a Remediation cannot be read, so it stands still", name=new.name, cause=new.problem)
-        if any(
-            r.problem or r.status.reason == TIMED_OUT for r in filter(None, (old, new))
-        ):  # these hold other machines
-            for held in self.holds:
-                self._touch(held)
+        self._wake_dependants(old, new)
         if new and not new.status.phase and not old:
             self._not_before[uid] = now + LEEWAY_S
         elif old and new and new.status.phase and not old.status.phase:
@@ -95,6 +91,17 @@ class Repairs:
             self._overruled.discard(uid)
         elif old:
             _announce(self._management, old, new)
+
+    def _wake_dependants(self, old: Remediation | None, new: Remediation | None) -> None:
+        """Review the other machines that the Remediation holds, or that wait for it to learn their retry count."""
+        if any(repair.problem or repair.status.reason == TIMED_OUT for repair in filter(None, (old, new))):
+            for uid in self.holds:
+                self._touch(uid)
+        if old and old.status.baseline and old.status.in_doubt and not (new and new.status.in_doubt):
+            _, _, group = replacements.baseline_keys(old.status.baseline)
+            for machine in self._view.by_lineage[group]:
+                if self.book.of_machine[machine.uid]:
+                    self._touch(machine.uid)
 
     def review(self, uid: str, now: float) -> float:
         """Decide on the machine's Remediations, and whether it needs one. Returns when to look again."""
