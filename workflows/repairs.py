@@ -7,7 +7,6 @@ from functools import partial
 import structlog
 
 from clusters import ours
-from clusters.kube import REMEDIATIONS
 from machines import admission, finished, quorum, replacements
 from machines.case import Case, Decision
 from machines.freeze import Outage
@@ -21,16 +20,14 @@ from machines.remediation import (
     MachineRef,
     Remediation,
     RemediationSpec,
-    RemediationStatus,
 )
 from machines.slots import Slot
 from machines.values import NEVER, seconds
-from workflows import metrics
+from workflows import journals
 from workflows.book import Book
 from workflows.cases import Cases
 from workflows.dispatch import Dispatcher
 from workflows.judging import Judge
-from workflows.management import Management
 from workflows.outbox import Priority
 from workflows.slots import SlotKeeper
 from workflows.strays import Strays
@@ -90,7 +87,7 @@ class Repairs:
             self._not_before.pop(uid, None)
             self._overruled.discard(uid)
         elif old:
-            _announce(self._management, old, new)
+            journals.announce(self._management, old, new)
 
     def _wake_dependants(self, old: Remediation | None, new: Remediation | None) -> None:
         """Review the other machines that the Remediation holds, or that wait for it to learn their retry count."""
@@ -131,7 +128,7 @@ class Repairs:
             if self._view.secret_gone and ours.FINALIZER in repair.finalizers:
                 self._drop_finalizer(repair, self._stir)
             elif status != repair.status and repair.status.reason != DRY_RUN:
-                self._write(repair, status, Priority.FAILURE, self._stir)
+                journals.write(self._view, repair, status, Priority.FAILURE, self._stir)
 
     def dispatch(self, uid: str, now: float) -> float:
         """Enqueue the steps that are due, or have stalled. Returns when the next is."""
@@ -179,18 +176,19 @@ class Repairs:
     def _apply(self, case: Case, decision: Decision) -> float:
         repair, management, key = case.repair, self._management, ("journal", case.repair.uid)
         self.slots.want(repair.uid, self._slot(case) if decision.wants_slot else None)
-        kube, again = self._view.edge.connections.management, partial(self._touch, repair.spec.subject.uid)
+        again = partial(self._touch, repair.spec.subject.uid)
         overruled = (decision.status.phase, decision.status.next) != (repair.status.phase, repair.status.next)
-        self._overruled.add(repair.uid) if overruled else self._overruled.discard(repair.uid)
+        self._overruled.discard(repair.uid)
+        if overruled:
+            self._overruled.add(repair.uid)
         protected, work_left = ours.FINALIZER in repair.finalizers, admission.leaves_work(case, decision)
         if work_left and not (protected or repair.deleting):
-            add = partial(ours.set_finalizer, kube, repair, present=True)
-            management.outbox.want(key, Priority.FAILURE, add, management.remediations.absorb, again)
+            journals.add_finalizer(management, repair, again)
             return NEVER
         if decision.status != repair.status:
             in_the_way = len(self.book.unfinished(repair.spec.subject.uid)) > 1
             urgent = repair.status.needs_slot or decision.status.needs_slot or in_the_way
-            self._write(repair, decision.status, Priority.FAILURE if urgent else Priority.ROUTINE, again)
+            journals.write(self._view, repair, decision.status, Priority.FAILURE if urgent else Priority.ROUTINE, again)
             return NEVER
         if protected and not (work_left or self._may_soon_work(case, decision)):
             self._drop_finalizer(repair, again)
@@ -199,9 +197,9 @@ class Repairs:
         if not repair.status.finished:
             return NEVER
         periods = (seconds(c.spec.remediation.min_healthy_period) for c in self._judge.policies.values())
-        if case.now >= expiry(repair, management) and finished.needed(case, max(periods, default=0.0)):
+        if case.now >= journals.expiry(repair, management) and finished.needed(case, max(periods, default=0.0)):
             return case.now + 3600
-        return prune(repair, management, case.now)
+        return journals.prune(repair, management, case.now)
 
     def _may_soon_work(self, case: Case, decision: Decision) -> bool:
         """It is about to be admitted, still has its slot, or its owner may write an order back."""
@@ -215,29 +213,10 @@ class Repairs:
         hooked = bool(case.machine and case.machine.our_hook)
         return repair.status.ever_handed_over and (hooked or self._strays.guards(repair.spec.subject.uid, case.now))
 
-    def _write(
-        self, repair: Remediation, status: RemediationStatus, priority: Priority, again: Callable[[], None]
-    ) -> None:
-        management = self._management
-        job = partial(
-            ours.write_journal, management.edge.connections.management, repair, status.but(cluster=self._view.ref)
-        )
-        management.outbox.want(("journal", repair.uid), priority, job, management.remediations.absorb, again)
-
     def _drop_finalizer(self, repair: Remediation, again: Callable[[], None]) -> None:
-        management, secret_gone = self._management, self._view.secret_gone
-        cluster_gone = management.info(self._view.ref) is None
-
-        def dropped(result: Remediation) -> None:
-            if cluster_gone or secret_gone:
-                cause = "its Cluster" if cluster_gone else "the Secret that leads to its cluster"
-                message = f"{cause} is gone, so nothing more of the repair can be finished or undone"
-                management.event(repair, "FinalizerDropped", message, warning=True)
-            if not result.deleting:  # else that write has removed it, which the watch is about to say
-                management.remediations.absorb(result)
-
-        job = partial(ours.set_finalizer, self._view.edge.connections.management, repair, present=False)
-        management.outbox.want(("journal", repair.uid), Priority.ROUTINE, job, dropped, again)
+        lost = "the Secret that leads to its cluster" if self._view.secret_gone else ""
+        cluster_gone = self._management.info(self._view.ref) is None
+        journals.drop_finalizer(self._management, repair, again, "its Cluster" if cluster_gone else lost)
 
     def _slot(self, case: Case) -> Slot:
         repair, s = case.repair, case.situation
@@ -267,8 +246,8 @@ class Repairs:
         if self.book.unreadable(machine) or (self.book.stopped_by(uid) and not machine.deleting):
             management.outbox.cancel(key)
         else:
-            urgent = decision.wants_slot or bool(decision.hold and decision.hold.name in (MEASURING, *_CONTENDED))
             imminent = decision.wants_slot or bool(decision.hold and decision.hold.name == MEASURING)
+            urgent = imminent or bool(decision.hold and decision.hold.name in _CONTENDED)
             meta = {"name": name} | ({"finalizers": [ours.FINALIZER]} if imminent else {})
             job = partial(ours.create_remediation, self._view.edge.connections.management, namespace, meta, spec)
             priority = Priority.FAILURE if urgent else Priority.ROUTINE
@@ -344,31 +323,3 @@ def _may_be_early(case: Case) -> bool:
     if case.objection:
         return case.objection.reason != SUPERSEDED
     return case.absent or not (case.finding or case.repair.spec.etcd_member)
-
-
-def expiry(repair: Remediation, management: Management) -> float:
-    finished = repair.status.finished_at.timestamp() if repair.status.finished_at else repair.created
-    return finished + seconds(management.settings.history_retention)
-
-
-def prune(repair: Remediation, management: Management, now: float) -> float:
-    """Delete a finished Remediation that has been kept long enough. Else, say when it will have been."""
-    if now < (due := expiry(repair, management)):
-        return due
-    path = REMEDIATIONS.path(repair.namespace, repair.name)
-    job = partial(management.edge.connections.management.delete, path, repair.uid)
-    management.outbox.want(("prune", repair.uid), Priority.ROUTINE, job, lambda _: None, None)
-    return now + 3600
-
-
-def _announce(management: Management, old: Remediation, new: Remediation) -> None:
-    subject, status = new.spec.subject.name, new.status
-    for step in status.steps:
-        if step.state in ("Done", "Failed") and step not in old.status.steps:
-            management.event(
-                new, f"Step{step.state}", f"{subject}: {step.name}: {step.message}", warning=step.state == "Failed"
-            )
-    if status.phase != old.status.phase and status.phase != "Waiting":
-        management.event(new, f"Repair{status.phase}", f"{subject}: {status.message}", warning=status.phase == "Failed")
-        if status.finished:
-            metrics.REPAIRS.labels(status.phase).inc()

@@ -19,6 +19,7 @@ class Strays:
         self._order_seen_at: dict[str, float] = {}
         """By machine UID, when an order of ours last stood. A new watcher takes its start, since it cannot know."""
         self._running: set[str] = set()
+        """The machines whose repair was running at the last review, so that its order stood until this one."""
 
     def guards(self, uid: str, now: float) -> bool:
         """Whether the machine's owner may still write an order back."""
@@ -38,7 +39,9 @@ class Strays:
         running = any(repair.status.needs_slot for repair in repairs)
         if uid not in self._order_seen_at or running or uid in self._running:
             self._order_seen_at[uid] = now
-        self._running.add(uid) if running else self._running.discard(uid)
+        self._running.discard(uid)
+        if running:
+            self._running.add(uid)
         kube, guarding = view.edge.connections.management, self.guards(uid, now)
         if hooks.stray_order(machine, repairs, contested=bool(known and view.rival(known))):
             self._order_seen_at[uid] = now

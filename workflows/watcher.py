@@ -16,7 +16,7 @@ from machines.lifecycle import State
 from machines.policy import ClusterRef, TargetName
 from machines.remediation import Remediation
 from machines.snapshots import ClusterInfo, ConfigMap, Machine, Owner, Policy, Rival
-from workflows import metrics, repairs, reports
+from workflows import journals, metrics, repairs, reports
 from workflows.book import is_active
 from workflows.clashes import Twins, clash, seniority
 from workflows.cluster import Cluster
@@ -216,11 +216,10 @@ class Watcher:
         if repair.problem:
             return
         if repair.status.finished and ours.FINALIZER in repair.finalizers:
-            drop = partial(ours.set_finalizer, self._edge.connections.management, repair, present=False)
-            management.outbox.want(("journal", uid), Priority.ROUTINE, drop, lambda _: None, again)
+            journals.drop_finalizer(management, repair, again)
             return
         if repair.status.finished:
-            management.timers.set(("homeless", uid), repairs.prune(repair, management, now), again)
+            management.timers.set(("homeless", uid), journals.prune(repair, management, now), again)
             return
         ending = Ending(
             "Cancelled", "NotCovered", f"there is no valid policy {repair.spec.policy} in {repair.namespace}"
