@@ -39,6 +39,12 @@ def site(lab, tmp_path, target):
     site.close()
 
 
+def await_hold(site, name, reason, saying):
+    wait_for("it is held or restarted", lambda: site.requests or site.cluster.condition(name, HOLD), cp.PATIENCE)
+    assert not site.requests
+    return cp.await_hold(site.cluster, name, reason, saying)
+
+
 def etcd_hosts(lab, cluster, node_labels, machine_labels):
     """Three hosts of an ordinary pool that run etcd outside any pod, as under k3s. Returns the way to it too."""
     names, etcd = cluster.add_workers(3, "cp", labels=machine_labels), Etcd(lab.scope)
@@ -67,16 +73,11 @@ def test_a_host_with_only_the_etcd_role_is_held_by_quorum(lab, site, node_labels
     cp.policy(cluster, direct=False, actions=[RESTART], spec={"etcd": {"access": "External"}})
     cluster.break_machine(victim)
 
-    def held(reason, saying):
-        wait_for("it is held or restarted", lambda: site.requests or cluster.condition(victim, HOLD), cp.PATIENCE)
-        assert not site.requests
-        return cp.await_hold(cluster, victim, reason, saying)
-
-    cp.assert_advises_direct(held("EtcdUnreachable", "external"))
+    cp.assert_advises_direct(await_hold(site, victim, "EtcdUnreachable", "external"))
     edit_policy(lab, cluster, "cp", etcd={"access": "PortForward"})
-    cp.assert_advises_direct(held("EtcdUnreachable", "no etcd pods"))
+    cp.assert_advises_direct(await_hold(site, victim, "EtcdUnreachable", "no etcd pods"))
     edit_policy(lab, cluster, "cp", etcd=direct)
-    held("EtcdQuorum", f"{dead} is down")
+    await_hold(site, victim, "EtcdQuorum", f"{dead} is down")
 
     etcd.restart(dead)
     await_repair(cluster, victim, cp.PATIENCE, phase="Succeeded", reason="Healed")
@@ -95,16 +96,16 @@ def test_a_machine_sets_etcd_host_is_not_deleted_at_the_cost_of_quorum(lab):
     stays(lambda: not cluster.deleted, 3)
 
 
-def test_external_is_refused_on_talos_whose_etcd_has_no_pod(lab):
-    lab.service("run")
-    cluster, names = cp.control_plane(lab, kind="TalosControlPlane")
-    victim, dead, _ = names
+@pytest.mark.parametrize("target", ["ClusterAPI"])
+def test_external_is_refused_on_talos_whose_etcd_has_no_pod(lab, site):
+    cluster = site.cluster
+    victim, dead, _ = names = cluster.add_control_plane(3, kind="TalosControlPlane")
     for name in names:
         erase(cluster.server.kube, PODS.path("kube-system", f"etcd-{name}"))
     cluster.etcd.kill(dead)
-    cp.policy(cluster, direct=False, actions=[{"type": "Owner"}], spec={"etcd": {"access": "External"}})
+    cp.policy(cluster, direct=False, actions=[RESTART], spec={"etcd": {"access": "External"}})
     cluster.break_machine(victim)
-    cp.assert_advises_direct(cp.await_hold(cluster, victim, "EtcdUnreachable", "external"))
+    cp.assert_advises_direct(await_hold(site, victim, "EtcdUnreachable", "external"))
 
     edit_policy(lab, cluster, "cp", etcd=cluster.direct_etcd())
-    cp.await_hold(cluster, victim, "EtcdQuorum", f"{dead} is down")
+    await_hold(site, victim, "EtcdQuorum", f"{dead} is down")

@@ -75,10 +75,10 @@ def test_we_remove_the_member_of_a_leader_without_a_node_since_the_hook_would_st
 
 
 def test_another_provider_is_asked_and_never_deleted_from(lab):
-    cluster, (victim, *_) = cp.control_plane(lab, kind="TalosControlPlane")
+    cluster, (victim, *_) = cp.control_plane(lab, kind="RKE2ControlPlane")
     cp.policy(cluster)
     cluster.break_machine(victim)
-    cp.await_hold(cluster, victim, "NoOwner", "TalosControlPlane")
+    cp.await_hold(cluster, victim, "NoOwner", "RKE2ControlPlane")
     assert victim in cp.members(cluster)
 
     edit_policy(lab, cluster, "cp", remediation={"actions": [{"type": "Owner"}]})
