@@ -146,7 +146,8 @@ def _no_owner(s: Situation, rival: str, unreplaced: str) -> Answer:
         return Answer("NoOwner", True, f"its owner acts only on a failed verdict, and {rival} has not given one")
     named, handed = f"{machine.owner_kind} {machine.owner_name}", s.action.type == "Owner"
     if handed and owner and not owner.remediates:
-        return Answer("NoOwner", True, f"{named} repairs no machines; use action Delete")
+        instead = "a Template or a Webhook" if s.control_plane else "action Delete"
+        return Answer("NoOwner", True, f"{named} repairs no machines; use {instead}")
     known = bool(owner and owner.runs_control_plane == s.control_plane)
     removes_member = machine.owner_kind.endswith("ControlPlane") or machine.owner_removes_member
     if not (known or (handed and s.control_plane and removes_member)):
