@@ -74,7 +74,7 @@ def test_cleanup_removes_all_that_is_ours_on_every_target_and_nothing_else(lab, 
         nodes.taint(workload, objects.node(plain.node(name)))
     theirs(workload, NODES.path("", hooked), {"metadata": {"annotations": {HOLD_UNTIL: "2999-01-01T00:00:00Z"}}})
     api.set_condition(handed, HAND_OVER, "False", "RemediationDeferred", "the owner's own words")
-    older = [*deprecated(api, handed).values(), condition_json(Condition("Ready", "True", "Theirs"))]
+    older = [*deprecated(api, handed).values(), condition_json(Condition("Ready", "True", "Theirs", "it is up"))]
     older = [entry | {"message": "the owner's own words"} if entry["type"] == HAND_OVER else entry for entry in older]
     theirs(
         management, api.provider.path(handed, "status"), {"status": {"deprecated": {"v1beta1": {"conditions": older}}}}

@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 import yaml
 
 from clusters import nodes, objects
@@ -12,6 +13,8 @@ from tests.support import await_repair, await_verdict, policy
 
 TARGETS = ["ClusterAPI", "Gardener", "Node"]
 WITH_MACHINES = TARGETS[:2]
+# For long tests of code that Gardener shares with Cluster API.
+GARDENER_IF_SLOW = ["ClusterAPI", pytest.param("Gardener", marks=pytest.mark.slow)]
 KEY = "key-that-must-stay-secret"
 TOKEN = "token-that-must-stay-secret"
 RESTART = {"type": "Webhook", "webhook": "provider"}

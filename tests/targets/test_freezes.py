@@ -4,7 +4,7 @@ import pytest
 
 from nodemend.lab import wait_for
 from tests.support import UNLIMITED, await_policy, impatient, policy_status, states, stays
-from tests.targets.site import WITH_MACHINES
+from tests.targets.site import GARDENER_IF_SLOW
 
 SHUT_DOWN = {"key": "node.cloudprovider.kubernetes.io/shutdown", "effect": "NoSchedule"}
 
@@ -43,7 +43,7 @@ def darken_a_zone(lab, site):
     return dark, lit
 
 
-@pytest.mark.parametrize("site", WITH_MACHINES, indirect=True)
+@pytest.mark.parametrize("site", GARDENER_IF_SLOW, indirect=True)
 def test_a_machine_stays_in_its_dark_zone_when_its_node_is_removed(lab, site):
     """A cloud controller that is cut off from the zone takes its running hosts for gone."""
     cluster = site.cluster

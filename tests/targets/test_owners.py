@@ -16,13 +16,13 @@ from tests.support import (
     repairs,
     stays,
 )
-from tests.targets.site import RESTART, WITH_MACHINES
+from tests.targets.site import GARDENER_IF_SLOW, RESTART, WITH_MACHINES
 
 OWNER = {"type": "Owner"}
 THEIRS = {"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}
 
 
-@pytest.mark.parametrize("site", WITH_MACHINES, indirect=True)
+@pytest.mark.parametrize("site", GARDENER_IF_SLOW, indirect=True)
 def test_a_pool_that_got_no_replacement_loses_no_second_machine(site):
     cluster = site.cluster
     names = first, second, *_ = cluster.add_workers(5)

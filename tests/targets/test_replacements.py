@@ -13,7 +13,7 @@ from tests.support import (
     standing,
     stays,
 )
-from tests.targets.site import RESTART, WITH_MACHINES
+from tests.targets.site import GARDENER_IF_SLOW, RESTART
 
 GROUP = "eks.amazonaws.com/nodegroup"
 
@@ -59,7 +59,7 @@ def test_a_new_node_of_the_same_autoscaled_group_is_the_replacement(open_site):
     await_hold(cluster, new, "MaxRetry")
 
 
-@pytest.mark.parametrize("site", WITH_MACHINES, indirect=True)
+@pytest.mark.parametrize("site", GARDENER_IF_SLOW, indirect=True)
 def test_a_chain_goes_on_through_a_replacement_that_another_controller_made(site):
     """machine-controller-manager's creationTimeout replaces a Machine that never joins, also one that we hold."""
     cluster = site.cluster
