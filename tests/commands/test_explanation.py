@@ -3,8 +3,9 @@
 import pytest
 
 from clusters import objects
-from machines.policy import HEALTH, LISTED_UNHEALTHY
-from machines.snapshots import Condition, Machine
+from machines import health
+from machines.policy import HEALTH, LISTED_UNHEALTHY, Checks
+from machines.snapshots import ClusterInfo, Condition, Machine
 from nodemend.operate import views
 from nodemend.operate.explanation import Explanation
 
@@ -33,7 +34,15 @@ def test_a_machine_that_a_working_policy_does_not_list_is_running():
     assert explain()[0] == "Running"
 
 
-@pytest.mark.parametrize("status", [{"unhealthy": FULL}, {"conditions": [BLIND]}, {"observedGeneration": 0}])
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"unhealthy": FULL},
+        {"conditions": [BLIND]},
+        {"conditions": [BLIND | {"reason": "WrongCluster"}]},
+        {"observedGeneration": 0},
+    ],
+)
 def test_not_being_listed_proves_nothing_if_the_list_is_full_or_stale(status):
     state, text = explain(**status)
     assert state == "Unlisted" and "does not prove it healthy" in text
@@ -48,6 +57,13 @@ def test_past_the_end_of_the_list_only_our_own_condition_counts():
 def test_a_freeze_is_shown_in_place_of_a_deadline():
     _, text = explain(unhealthy=[{"name": "m", "state": "Unknown", "rule": "bad"}])
     assert "It cannot fail for now" in text and "Fails" not in text
+
+
+def test_a_voter_that_keeps_a_machine_from_joining_is_not_called_a_freeze():
+    sight = health.Sight(Machine(name="m", uid="m"), None, ClusterInfo(name="c", uid="c"), down_voter="cp-1")
+    (symptom,) = health.symptoms(Checks(), sight)
+    _, text = explain(unhealthy=[{"name": "m", "state": "Provisioning", "rule": symptom.excuse}])
+    assert "starts again once that etcd member is back or removed" in text and "frozen" not in text
 
 
 def test_mode_observe_is_named_as_the_reason_for_no_repair():
