@@ -11,7 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.simulation.__main__ import report
 from tests.simulation.history import play, shortest
+from tests.simulation.oracle.allowances import ALLOWANCES, EXCUSES
 from tests.simulation.story import CUES, Fault, Story, draw
 
 REPAIRS = {
@@ -38,6 +40,26 @@ def test_seeded_histories_keep_the_promises_and_have_teeth():
     moments = ("kill_worker in mid-step", "stall_worker in mid-step", "repair before the control plane is up")
     for what in (*acts, *moments, "hook released", "retry"):
         assert covered[what] >= 3, what
+
+
+def leniency(*faults, **settings):
+    history = play(Story(faults, **settings))
+    assert not history.broken, str(history)
+    return {what: count for what, count in history.seen.items() if what.startswith(("allowance", "excuse"))}
+
+
+def test_an_allowance_or_an_excuse_is_counted_only_where_it_decides():
+    assert leniency(Fault("die")) == {}
+    assert leniency(Fault("die"), Fault("step_clock")) == {}
+    assert leniency(Fault("die"), Fault("hold_all", cue="acting")) == {"allowance: worker's checks": 1}
+    assert leniency(Fault("die"), Fault("duds"), max_retry=0) == {"excuse: retries": 1}
+
+
+def test_a_long_run_reports_each_allowance_and_excuse(capsys):
+    report(Counter({"allowance: queued step": 2}), Counter({"allowance: queued step": 5}))
+    lines = [line.split(" (")[0].split(maxsplit=2) for line in capsys.readouterr().out.splitlines() if ": " in line]
+    assert len(lines) == len(ALLOWANCES) + len(EXCUSES)
+    assert [line for line in lines if line[:2] != ["0", "0"]] == [["2", "5", "allowance: queued step"]]
 
 
 @st.composite

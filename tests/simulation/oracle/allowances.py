@@ -13,6 +13,8 @@ ALLOWANCES = {
     "overtaken request": "a request of this repair was over 5 s on its way, so its step may have passed to another",
     "withdrawal hindered": "a fault kept nodemend from taking back this order before the owner acted on it",
     "drain hindered": "a fault kept this drain from reaching the API server before its deadline",
+    "fence hindered": "a fault other than one failed write kept this fence from coming within 4 s",
+    "dead member's repair hindered": "a fault kept nodemend from starting this repair within 3 s",
     # Nobody knows what they did not see.
     "unseen recovery": "no watcher saw enough of this machine's recovery to reset its timer",
     "unseen freeze": "no watcher saw this part of the freeze, or lived to put it on record",

@@ -160,8 +160,9 @@ class DeadMemberWatch:
         waiting = [host for host in measurably_down(oracle) if oracle.world.quorate and self._waits_in_vain(host)]
         self._since = {host: self._since.get(host, now) for host in waiting}
         for host, since in self._since.items():
-            if now - since >= _PROMPT_S and not oracle.sight.hindered(since, now):
-                oracle.require(False, "dead member waits", host.name)
+            if now - since >= _PROMPT_S:
+                hindered = oracle.allow("dead member's repair hindered", oracle.sight.hindered(since, now))
+                oracle.require(hindered, "dead member waits", host.name)
 
     def _waits_in_vain(self, host):
         oracle, world, now = self._oracle, self._oracle.world, self._oracle.clock.now

@@ -100,9 +100,7 @@ def _in_the_way(oracle, host):
     others = {*_going(oracle, host), *(repair.host for repair in _staying_open(oracle, host))}
     if _dead(oracle, host):
         return [other for other in others if other in oracle.world.members]
-    if not host.linked:
-        return [other for other in others if not oracle.world.hook_sticks(other) or _newest(oracle, other) is not host]
-    return list(others)
+    return [other for other in others if not _waits_for(oracle, other, host)]
 
 
 def _newest(oracle, but):
@@ -149,26 +147,29 @@ def of_machine(oracle, host):
         return frozen
     if host.name in oracle.store["nodes"] and _went_unseen(oracle, host):
         return "namesake"
-    unhealthy = sum(not shown.well or shown.deleting or other is host for other, shown in machines.items())
-    if unhealthy > limit(story.max_unhealthy, len(machines)):
+    if _unhealthy(oracle, host) > limit(story.max_unhealthy, len(machines)):
         return "too many"
     if not host.joined and not all(oracle.store["voters"].values()):
         return "cannot join"
 
-    tries = longest_chain(oracle, host, guessing=True)
-    rungs = story.ladder[max([0, *(act.rung + 1 for repair in repairs for act in repair.acts)]) :] or story.ladder[-1:]
-    rungs = story.ladder if tries else rungs[:1]
+    def earlier(tries):
+        """A repair that is halfway up its ladder is no retry of itself."""
+        return [repair for repair in tries if repair.ended or repair.host is not host]
+
+    tries = earlier(longest_chain(oracle, host, guessing=True))
+    climbed = max([0, *(act.rung + 1 for repair in repairs if not repair.ended for act in repair.acts)])
+    rungs = story.ladder if tries else story.ladder[climbed : climbed + 1]
     if any(gates.no_owner(story, action) for action in rungs):
         return "no owner"
     if {"Delete", "Owner"} & set(rungs) and _owner_cannot_replace(oracle, host):
         return "owner cannot replace"
-    if any(repair.raw["spec"].get("cancelled") for repair in repairs):
+    if any(_stays_cancelled(oracle, repair) for repair in repairs):
         return "cancelled"
     if any(_ran_out(oracle, repair) for repair in repairs):
         return "no action left"
     for excuse, counted in (
-        ("retries", chain(oracle, host)),
-        ("retries in doubt", longest_chain(oracle, host, guessing=False)),
+        ("retries", earlier(chain(oracle, host))),
+        ("retries in doubt", earlier(longest_chain(oracle, host, guessing=False))),
         ("retries of an unclear chain", tries),
     ):
         if len(counted) > story.max_retry:
@@ -177,6 +178,27 @@ def of_machine(oracle, host):
         return _of_control_plane(oracle, host, rungs)
     staying_open = _staying_open(oracle, host)
     return "no free slot" if len(staying_open) >= limit(story.max_in_flight, len(machines)) else ""
+
+
+def _unhealthy(oracle, host):
+    """A deletion that waits for a nodeless machine counts toward none of its limits."""
+    repairing = {repair.host for repair in _staying_open(oracle, host)}
+    machines = oracle.fleet.now.machines
+    counted = (h for h, shown in machines.items() if shown.bad or not shown.ready or h in repairing)
+    return sum(not _waits_for(oracle, other, host) for other in counted)
+
+
+def _waits_for(oracle, other, host):
+    going = other in _going(oracle, host) or (other in oracle.fleet.now.machines and oracle.lost_member(other))
+    return going and not host.linked and oracle.world.hook_sticks(other) and _newest(oracle, other) is host
+
+
+def _stays_cancelled(oracle, repair):
+    """That lasts until the machine recovers."""
+    if not (repair.raw["spec"].get("cancelled") and repair.ended):
+        return False
+    well = oracle.fleet.spans(repair.host, lambda shown: shown.well)
+    return not any(oracle.sight.remembers(max(a, repair.ended[0]), b - LAG_S) for a, b in well) or repair.in_doubt
 
 
 def _frozen(oracle, host):

@@ -1,6 +1,6 @@
 """The cluster's machines through time, each with the Node that runs on its host, and the freezes they call for."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -57,22 +57,22 @@ class Fleet:
     def __init__(self, store, world, sight):
         self._store, self._world, self._sight = store, world, sight
         self._past = [(-1.0, State({}, {}, {}))]
-        self._read = {"nodes": 1, "machines": 1}
+        self._nodes_read, self._machines_read = len(store.timeline("nodes")), len(store.timeline("machines"))
         self._joined = set()
-        self.timeline()  # a fault may strike at the very start
+        self._step(0.0, store["nodes"], store["machines"])
 
     @property
     def now(self):
         return self.timeline()[-1][1]
 
     def timeline(self):
-        timelines = {plural: self._store.timeline(plural) for plural in self._read}
-        times = sorted({at for plural, read in self._read.items() for at, _ in timelines[plural][read:]})
-        for at in times:
-            for plural, timeline in timelines.items():
-                while self._read[plural] < len(timeline) and timeline[self._read[plural]][0] <= at:
-                    self._read[plural] += 1
-            self._step(at, *(timelines[plural][read - 1][1] for plural, read in self._read.items()))
+        nodes, machines = self._store.timeline("nodes"), self._store.timeline("machines")
+        while self._nodes_read < len(nodes) or self._machines_read < len(machines):
+            at = min(at for at, _ in (*nodes[self._nodes_read :], *machines[self._machines_read :]))
+            self._machines_read = bisect_right(machines, at, key=itemgetter(0))
+            if self._nodes_read < len(nodes) and nodes[self._nodes_read][0] == at:
+                self._nodes_read += 1  # one at a time, since a watch shows even a state that lasts no time
+            self._step(at, nodes[self._nodes_read - 1][1], machines[self._machines_read - 1][1])
         return self._past
 
     def during(self, start, end):

@@ -1,5 +1,7 @@
 """Drains, fences, and the evidence that it takes to call a machine healed."""
 
+from itertools import dropwhile
+
 from tests.simulation.manifests import RUNG_S
 from tests.simulation.oracle.repairs import deeds, evictions, heirs
 from tests.simulation.oracle.sight import LAG_S, Window
@@ -64,20 +66,19 @@ def check_fenced_in_time(oracle, act):
     nodes = (oracle.world.node_of(host, table) for table in oracle.during("nodes", since))
     if told and off and oracle.world.quorate and all(node and not node["spec"].get("taints") for node in nodes):
         hindered = oracle.sight.hindered(act.window.start, oracle.clock.now, but_for_one="lose_journal")
-        oracle.require(hindered, "not fenced", act.host.name)
+        oracle.require(oracle.allow("fence hindered", hindered), "not fenced", act.host.name)
 
 
 def _has_reported(oracle, act, window):
     """Somewhere in the window its Node is well, and has booted or changed its status since the act."""
-    host = act.host
     since = oracle.sight.of_watcher(act.window.start).start
-    past = [(at, state.machines.get(host)) for at, state in oracle.fleet.timeline() if at <= window.end]
-    before = next((shown for at, shown in reversed(past) if at <= since), None)
-    changed = next((at for at, shown in past if at > since and shown != before), None)
-    if changed is None:
+    before, *after = (state.machines.get(act.host) for state in oracle.fleet.during(since, window.end))
+    reports = list(dropwhile(lambda shown: shown == before, after))
+    recent = reports[-len(oracle.during("fleet", window)) :]
+    if not any(shown and shown.well for shown in recent):
         return False
-    window = window._replace(start=max(window.start, changed + 1e-9))
-    return oracle.ever("fleet", window, lambda state: host in state.machines and state.machines[host].well)
+    oracle.allow(window.allowance, not (recent[-1] and recent[-1].well))
+    return True
 
 
 def _has_answered(oracle, act):

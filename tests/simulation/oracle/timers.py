@@ -8,6 +8,8 @@ from tests.simulation.oracle.fleet import MISSING
 from tests.simulation.oracle.repairs import deeds
 from tests.simulation.oracle.sight import LAG_S, VIEW_S, overlap, without
 
+_JITTER_S = 0.03
+"""Two events of one watch take different times to arrive."""
 _RULES = (lambda shown: shown.unready, lambda shown: shown.pressure)
 
 
@@ -34,7 +36,7 @@ def _due(oracle, host, watcher, now):
     for allowance in ("", "watcher's view", "unseen recovery", "watcher's clock"):
         unseen = oracle.sight.unseen() if allowance in ("unseen recovery", "watcher's clock") else []
         for bad, timeout, until in timers:
-            began, lasted = _spell(bad, until, unseen, LAG_S if allowance else 0)
+            began, lasted = _spell(bad, until, unseen, _JITTER_S if allowance else 0)
             lasted += overlap(unseen, until, now)
             ahead = oracle.sight.ahead(watcher, began) if allowance == "watcher's clock" else 0
             if lasted + ahead >= timeout and (allowance or any(a <= until <= b for a, b in bad)):
@@ -43,17 +45,17 @@ def _due(oracle, host, watcher, now):
     return _startup_due(oracle, host, watcher, view)
 
 
-def _spell(bad, now, unseen, lag):
+def _spell(bad, now, unseen, jitter):
     """When the current bad spell began, and how much of it was bad. Bad time adds up across short recoveries."""
     stretches = [(a, min(b, now)) for a, b in bad if a <= now]
     began, lasted = stretches[0][0] if stretches else now, 0.0
     for (start, end), (relapse, _) in pairwise([*stretches, (now, now)]):
         missed = overlap(unseen, end, relapse)
-        if relapse - end - missed >= RECOVERY_S + lag:
+        if relapse - end - missed >= RECOVERY_S + jitter:
             began, lasted = relapse, 0.0
         else:
-            lasted += end - start + missed + min(lag / 10, relapse - end)
-    return began, lasted + lag / 10
+            lasted += end - start + missed + min(jitter, relapse - end)
+    return began, lasted + jitter
 
 
 def _startup_due(oracle, host, watcher, view):
