@@ -105,7 +105,8 @@ def _still_busy(status: RemediationStatus, call: Step, outcome: Outcome) -> bool
     """Only its latest answer counts, and for no longer than the rung's timeout. Otherwise the gates apply again."""
     if not (status.action and call.state == "InDoubt" and outcome.provider_busy):
         return False
-    return (call.updated_at - call.started_at).total_seconds() < seconds(status.action.timeout)
+    # The pauses between the attempts are added up, since each attempt may be timed by another worker's clock.
+    return sum(_backoff(call.state, attempt) for attempt in range(1, call.attempts)) < seconds(status.action.timeout)
 
 
 def _withdrawn(step: Step) -> Step:
@@ -121,4 +122,8 @@ def delay(step: Step | None, now: float) -> float:
         return min(CLAIM_S, max(0.0, step.updated_at.timestamp() + CLAIM_S - now))
     if step.state == "Waiting":
         return POLL_S
-    return min(LONGEST_BACKOFF_S, (2.0 if step.state == "InDoubt" else 0.25) * 1.5 ** min(step.attempts - 1, 20))
+    return _backoff(step.state, step.attempts)
+
+
+def _backoff(state: str, attempts: int) -> float:
+    return min(LONGEST_BACKOFF_S, (2.0 if state == "InDoubt" else 0.25) * 1.5 ** min(attempts - 1, 20))

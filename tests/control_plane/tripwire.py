@@ -46,7 +46,6 @@ def _install(folder, twice):
     from clusters.etcd import Etcd
     from clusters.kube import Kube
     from clusters.remediators import Remediator
-    from machines.policy import HAND_OVER
     from tasks.app import app
     from workflows.job import Job
 
@@ -88,7 +87,7 @@ def _install(folder, twice):
     acting(capi, "set_mark", lambda _, __, mark: "mark_control_plane" if mark else "unmark")
     acting(capi, "set_hook", lambda *_, present: "add_hook" if present else "release_hook")
     acting(Kube, "delete", lambda _, path, *__: "/machines/" in path and "delete_machine")
-    acting(capi, "write_conditions", lambda _, __, changes, **___: changes.get(HAND_OVER) and "hand_over")
+    acting(capi, "set_order", lambda _, __, order: order and "hand_over")
     acting(Remediator, "create", lambda *_: "create_remediator")
     acting(Connections, "call_webhook", lambda *_: "call_webhook")
     Connections.call_webhook = staticmethod(Connections.call_webhook)
