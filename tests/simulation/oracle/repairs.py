@@ -140,11 +140,9 @@ def chain(oracle, host):
 
 def longest_chain(oracle, host, *, guessing):
     """With the requests that may have been sent. `guessing` follows each machine that it may be the replacement of."""
-    if _predecessor(oracle, host):
-        earlier = [host.predecessor]
-    else:
-        older = (h for h in oracle.world.everyone if guessing and host.born and h.number < host.number)
-        earlier = [h for h in older if h.retired or _asked_to_replace(oracle, h)]
+    known = _predecessor(oracle, host)
+    older = oracle.world.everyone[: host.number] if guessing and host.born else []
+    earlier = [h for h in older if _sought_one(oracle, h, host.born, or_late=not known)] + [known] * bool(known)
     inherited = max((longest_chain(oracle, h, guessing=guessing) for h in earlier), key=len, default=[])
     own = [r for r in oracle.repairs.values() if r.host is host and (r.in_doubt or tried_at(oracle, r) is not None)]
     repairs = [*inherited, *own]
@@ -152,8 +150,12 @@ def longest_chain(oracle, host, *, guessing):
     return repairs[resets[-1] if resets else 0 :]
 
 
-def _asked_to_replace(oracle, host):
-    return any(repair.host is host and repair.in_doubt for repair in oracle.repairs.values())
+def _sought_one(oracle, host, at, *, or_late):
+    """A repair of the machine was looking for a replacement then. `or_late`: or it had ended, and may have had none."""
+    repairs = [repair for repair in oracle.repairs.values() if repair.host is host and repair.in_doubt]
+    return any(r.admitted_at <= at and not (r.ended and r.ended[0] < at) for r in repairs) or (
+        or_late and bool(host.retired or repairs)
+    )
 
 
 def check_retry(oracle, repair):
