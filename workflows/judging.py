@@ -262,7 +262,7 @@ class Judge:
             if failing and due <= now:
                 metrics.DETECTION_LAG.observe(view.edge.now() - due)
             source = None if view.target.verdict_on_node else view.target.machines
-            (view.management.tables[source] if source else view.nodes).absorb(result)
+            (view.management.tables[source] if source else view.nodes).refresh(result)
 
         outbox.want(key, Priority.FAILURE if failing else Priority.VERDICT, write, written, partial(self._touch, uid))
         return HEALTH in changes and outbox.pending(key)

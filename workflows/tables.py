@@ -51,6 +51,11 @@ class Table(Generic[S]):
         if int(item.version) > self._cursor and not self._outdated(item):
             self._put((item.namespace, item.name), cast(S, item))
 
+    def refresh(self, item: Snapshot) -> None:
+        """Like `absorb`, but adds nothing: the table may have been listed from another server since the write."""
+        if (known := self.get(item.namespace, item.name)) and known.uid == item.uid:
+            self.absorb(item)
+
     def _outdated(self, item: Snapshot) -> bool:
         known = self.get(item.namespace, item.name)
         return known is not None and int(known.version) > int(item.version)

@@ -241,4 +241,4 @@ class View:
         def write() -> Snapshot:
             return self.target.write_conditions(self.edge.connections.workload(self.ref), node, changes)
 
-        self.outbox.want(("disown", node.uid), Priority.VERDICT, write, self.nodes.absorb, partial(self._disown, name))
+        self.outbox.want(("disown", node.uid), Priority.VERDICT, write, self.nodes.refresh, partial(self._disown, name))

@@ -51,6 +51,10 @@ def test_a_failed_machine_stays_failed_while_the_kubeconfig_leads_elsewhere(name
     assert endings(played(SICKEN, Fault("hold_all", lasts=20), astray, timeout=3)) == [REPLACED]
 
 
+def test_the_answer_to_a_write_brings_back_no_node_of_a_list_that_has_none():
+    assert not acted(played(Fault("nodes_vanish", cue="watcher_io"), seed=19552, gardener=True))
+
+
 def test_a_read_of_another_cluster_does_not_confirm_that_a_node_is_gone():
     history = played(Fault("die"), Fault("stale_nodes", at=3.6, lasts=9), Fault("wrong_cluster", at=5.1))
     assert history.seen["delete_machine"] == 1
