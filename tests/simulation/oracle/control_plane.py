@@ -2,7 +2,7 @@
 
 from tests.simulation.manifests import OUR_HOOK, OWNER_HOOK, STARTUP_S
 from tests.simulation.oracle.repairs import REPLACING, phase
-from tests.simulation.oracle.sight import LAG_S, VIEW_S, Window, spans
+from tests.simulation.oracle.sight import LAG_S, VIEW_S, Window, overlap, spans
 from tests.simulation.store import condition
 from tests.simulation.world import deleting, majority, notes
 
@@ -161,7 +161,9 @@ class DeadMemberWatch:
         self._since = {host: self._since.get(host, now) for host in waiting}
         for host, since in self._since.items():
             if now - since >= _PROMPT_S:
-                hindered = oracle.allow("dead member's repair hindered", oracle.sight.hindered(since, now))
+                # A short cut can spoil one measurement, and the next is due within 10 s.
+                cut = now - since < MEASURED_S and overlap(oracle.fog, since - 1, now)
+                hindered = oracle.allow("dead member's repair hindered", cut or oracle.sight.hindered(since, now))
                 oracle.require(hindered, "dead member waits", host.name)
 
     def _waits_in_vain(self, host):
