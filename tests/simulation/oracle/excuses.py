@@ -125,6 +125,11 @@ def _request_may_wait(oracle, repair):
     )
 
 
+def of_half_a_repair(oracle, repair):
+    """The machine has lost its member. Its owner may refuse the order that follows."""
+    return of_repair(oracle, repair) or "no action left" * _ran_out(oracle, repair)
+
+
 def of_verdict(oracle, host):
     """A policy is all that leads to a cluster's Nodes, unless a Remediation has work left there."""
     policies = oracle.store.timeline("healthpolicies")
@@ -157,8 +162,8 @@ def of_machine(oracle, host):
         return [repair for repair in tries if repair.ended or repair.host is not host]
 
     tries = earlier(longest_chain(oracle, host, guessing=True))
-    climbed = max([0, *(act.rung + 1 for repair in repairs if not repair.ended for act in repair.acts)])
-    rungs = story.ladder if tries else story.ladder[climbed : climbed + 1]
+    rung = max([0, *(repair.status.get("rung", 0) for repair in repairs if not repair.ended)])
+    rungs = story.ladder if tries else story.ladder[rung : rung + 1]
     if any(gates.no_owner(story, action) for action in rungs):
         return "no owner"
     if {"Delete", "Owner"} & set(rungs) and _owner_cannot_replace(oracle, host):

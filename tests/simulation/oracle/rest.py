@@ -160,7 +160,7 @@ class _Rest:
             if not (on_record or self._overtaken([repair])):
                 yield "act not on record", f"{act.kind} of {repair.name}"
             stays = act.kind == "remove_member" and shown and not (shown.deleting or self.world.story.plain)
-            if stays and not (self._excuse(excuses.of_repair(self.oracle, repair)) or self._overtaken([repair])):
+            if stays and not (self._excuse(excuses.of_half_a_repair(self.oracle, repair)) or self._overtaken([repair])):
                 yield "half a repair", f"{act.host.name} has lost its member and stays"
 
 

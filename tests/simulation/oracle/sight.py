@@ -15,6 +15,7 @@ _START = 1e-9  # the world is built at 0
 FOREVER = float("inf")
 # A dead worker's claim on a step lapses after 12 s, and the step is then sent again.
 _AFTERMATH_S = 15.0
+_RESEND_S = 5.0  # a probe that got no result is sent again by then
 _LOSSES = {"lose_reply", "lose_request", "lose_journal"}
 _OF_MANAGEMENT = {"cut_management", "hang_management", "stall_watcher", "stale_journal", "unreadable"}
 _HINDRANCES = _LOSSES | _OF_MANAGEMENT | {
@@ -119,9 +120,14 @@ class Sight:
             *spans(timeline("astray"), bool),
             *spans(timeline("healthpolicies"), lambda policies: "first" not in policies),
             *spans(timeline("watcher"), lambda watcher: not watcher),
-            *((began, began) for _, began, _ in self.terms()),
+            *((began, self._first_probe(began)) for _, began, _ in self.terms()),
         ]
         return [(began - LAG_S, ended + LAG_S) for began, ended in gaps]
+
+    def _first_probe(self, began):
+        """A new watcher judges nothing before a probe has come back through the queue."""
+        lost = (b for kind, a, b in self._hindrances if kind in ("stop_redis", "lose_tasks") and a <= began <= b)
+        return max((ended + _RESEND_S for ended in lost), default=began)
 
     def remembers(self, start, end):
         """A watcher saw what was so between the two times, and since then the cluster has always had a policy."""

@@ -30,7 +30,10 @@ def _due(oracle, host, watcher, now):
     missing = oracle.fleet.spans(host, lambda shown: shown.ready == MISSING)
     # A machine that had failed when its Node went has not recovered by that.
     went = next((a for a, b in missing if a <= now and b >= view.start), now)
-    timers = [(oracle.fleet.spans(host, test), story.timeout, went) for test in _RULES] + [(missing, story.grace, now)]
+    # Nor does a spell end while its Node is away.
+    back = {gone: returned for gone, returned in missing if returned <= now}
+    spells = ([(a, back.get(b, b)) for a, b in oracle.fleet.spans(host, test)] for test in _RULES)
+    timers = [*((bad, story.timeout, went) for bad in spells), (missing, story.grace, now)]
     timers = [timer for timer in timers if any(a <= now and b >= min(view.start, went) for a, b in timer[0])]
 
     for allowance in ("", "watcher's view", "unseen recovery", "watcher's clock"):
