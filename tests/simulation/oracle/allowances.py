@@ -19,6 +19,7 @@ ALLOWANCES = {
     "unseen recovery": "no watcher saw enough of this machine's recovery to reset its timer",
     "unseen freeze": "no watcher saw this part of the freeze, or lived to put it on record",
     "unmeasured voter": "no measurement by this watcher showed the voter down while this machine tried to join",
+    "call in doubt": "this repair's call got no answer, so it may be why the Node is silent and matches no rule",
     "record deleted": "a person deleted the Remediation that carried this count",
     # Clocks.
     "watcher's clock": "this watcher's clock is ahead of the one that began this timer, and by no less",
@@ -28,6 +29,7 @@ ALLOWANCES = {
     "dead member first": "the repair of a machine whose member is dead waits for no turn and no replacement",
     "stuck deletion": "a deletion that waits for this nodeless machine counts toward none of its gates",
     "first contact": "the cut came before this watcher had reached the cluster, which is frozen until then anyway",
+    "host taken over": "another Node runs on this host by now, so the old one's repair ends and takes its marks back",
     "same request": "this call only asks for the answer to one that the provider has already, under the same key",
     "provider never answered": "a fault kept this provider's answer from us until the rung's timeout had run out",
 }

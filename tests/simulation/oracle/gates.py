@@ -60,7 +60,11 @@ def closed(oracle, repair, window):
     if not nodeless and never("nodehealthchecks", lambda t: not t):
         yield "rival", host.name
     if not oracle.lost_member(host) and never("fleet", needs_repair):
-        yield "healthy machine", host.name
+        calls = (step for step in repair.status.get("steps", ()) if step["name"] == "call_webhook")
+        lost = any(step["attempts"] > 1 for step in calls) and oracle.sight.hindered(repair.admitted_at, window.end)
+        silent = lost and not never("fleet", lambda state: not state.machines[host].well)
+        if not oracle.allow("call in doubt", silent):
+            yield "healthy machine", host.name
 
 
 def no_owner(story, action):

@@ -65,6 +65,8 @@ def check_fenced_in_time(oracle, act):
     off = not any(hosts[host].up for hosts in oracle.during("hosts", since) if host in hosts)
     nodes = (oracle.world.node_of(host, table) for table in oracle.during("nodes", since))
     if told and off and oracle.world.quorate and all(node and not node["spec"].get("taints") for node in nodes):
+        if oracle.allow("host taken over", any(heir.joined for heir in heirs(oracle, host))):
+            return
         hindered = oracle.sight.hindered(act.window.start, oracle.clock.now, but_for_one="lose_journal")
         oracle.require(oracle.allow("fence hindered", hindered), "not fenced", act.host.name)
 
