@@ -2,12 +2,15 @@
 
 from machines import hooks, plan, recovery, replacements
 from machines.case import Case, Decision, Ending, finish
+from machines.freeze import FRESH_S
 from machines.journal import CLAIM_S
 from machines.lifecycle import UNHEALTHY, State
 from machines.remediation import NOT_NEEDED, TIMED_OUT, RemediationStatus, Replacement, StepName
 from machines.snapshots import Machine
 from machines.values import NEVER, moment, seconds, span
 
+# An owner that keeps removing its order has refused in effect, so the rung then runs into its timeout.
+_MOST_ORDERS = 3
 HEALED = Ending("Succeeded", "Healed", "the machine is Running again")
 
 
@@ -64,10 +67,22 @@ def _await_effect(case: Case, status: RemediationStatus, machine: Machine, deadl
     if late and not (status.action.deletes or status.lost_member) and recovery.looks_well(case):
         message = f"the machine looks well, but its Node has not reported in the {patience} since {status.action}"
         return Decision(finish(status, Ending("Failed", "NoEffect", message), case.now))
+    if _order_is_lost(case, status, machine):
+        assert status.rung_clock
+        if case.now < (seen_by := min(deadline, status.rung_clock.timestamp() + FRESH_S)):  # our watch may lag
+            return _waiting(status, "WaitingForEffect", f"{status.action} has {patience} to take effect", seen_by)
+        status = status.but(phase="Waiting", reason="Withdrawing", message="the order is gone, so it is given again")
+        return Decision(status.but(next=StepName.WITHDRAW, rung_deadline=None, rung_clock=None))
     answer = f"; {said}" if status.done(StepName.HAND_OVER) and (said := hooks.owner_answer(machine)) else ""
     if late:
         return _escalate(status, f"{status.action} did not help within {patience}{answer}")
     return _waiting(status, "WaitingForEffect", f"{status.action} has {patience} to take effect{answer}", deadline)
+
+
+def _order_is_lost(case: Case, status: RemediationStatus, machine: Machine) -> bool:
+    """It was removed, as during a hold that came and went while its worker stalled. No owner would ever act."""
+    given = sum(step.name == StepName.HAND_OVER and step.rung == status.rung for step in status.steps)
+    return case.revocable and not (machine.order or case.frost.outage) and given < _MOST_ORDERS
 
 
 def _failure(case: Case) -> str:

@@ -64,7 +64,7 @@ def sought(status: RemediationStatus) -> Keys:
         return "", "", ""
     lineage, name, group = baseline_keys(status.baseline)
     # A group also grows by itself, which must not pass for the effect of a restart, or of a request that never arrived.
-    asked = status.delivered and status.action and status.action.replaces
+    asked = (status.delivered or status.provider_busy) and status.action and status.action.replaces
     return lineage, name, group if asked or status.finished else ""
 
 

@@ -125,6 +125,11 @@ def test_an_order_whose_reply_was_lost_stays_on_record_when_it_is_withdrawn():
     assert ("hand_over", "Withdrawn") in [(step["name"], step["state"]) for step in steps]
 
 
+def test_an_order_that_a_brief_hold_has_removed_is_given_again():
+    during = (Fault("stall_worker", cue="acted", lasts=5), Fault("pause_policy", cue="acted", lasts=2))
+    assert endings(played(DIE, *during, ladder=("Owner",))) == [REPLACED]
+
+
 def test_the_order_of_another_health_checker_is_left_alone(monkeypatch):
     def order(self, fault, host):
         theirs = {"type": "OwnerRemediated", "status": "False", "reason": "WaitingForRemediation", "message": "theirs"}
@@ -279,6 +284,12 @@ def test_a_replacement_that_is_not_needed_ends_the_repair_and_blocks_no_other():
 def test_a_node_that_comes_back_as_another_object_keeps_the_retry_count(shape, relapse):
     history = played(DIE, Fault("sicken", at=12, on=relapse), max_retry=0, **shape)
     assert [phase for phase, _ in endings(history)] == ["Succeeded", "Waiting"] and said(history, "MaxRetry")
+
+
+def test_a_groups_replacement_keeps_the_retry_count_although_the_provider_never_finished_answering():
+    faults = (Fault("die"), Fault("sicken", at=7.6, on=-2))
+    history = played(*faults, plain=True, group=True, ladder=("Replace",), max_in_flight=2, max_retry=0, provider_delay=3)
+    assert endings(history)[-1] == ("Waiting", "MaxRetry")
 
 
 def test_a_group_that_grows_during_a_restart_does_not_take_over_the_retry_count(monkeypatch):

@@ -3,6 +3,7 @@
 from itertools import dropwhile
 
 from tests.simulation.manifests import RUNG_S
+from tests.simulation.oracle.control_plane import safe_without
 from tests.simulation.oracle.repairs import deeds, evictions, heirs
 from tests.simulation.oracle.sight import LAG_S, Window
 
@@ -87,7 +88,11 @@ def _has_answered(oracle, act):
     if not act.key or oracle.world.calls[act.key].answered:
         return True
     timed_out = oracle.clock.now + act.repair.spread >= act.window.start + RUNG_S
-    return oracle.allow("provider never answered", timed_out and oracle.sight.hindered(act.at, act.at + RUNG_S))
+    # No call goes to a control plane's provider while quorum forbids the restart, not even one that only asks again.
+    voters = oracle.store.during("voters", act.at, act.at + RUNG_S) if oracle.story.control_plane else ()
+    forbidden = any(not safe_without(table, act.host, stays=True) for table in voters)
+    hindered = forbidden or oracle.sight.hindered(act.at, act.at + RUNG_S)
+    return oracle.allow("provider never answered", timed_out and hindered)
 
 
 def _last_request(repair):

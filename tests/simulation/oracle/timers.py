@@ -17,6 +17,8 @@ def check_overdue(oracle, host, thread, rule):
     """Returns the earliest moment at which the machine may have failed."""
     due = _due(oracle, host, thread.process, thread.began)
     last_fresh = oracle.sight.held_up_since(thread.began) + VIEW_S
+    if oracle.store["astray"]:  # nothing of this cluster has been in view since then
+        last_fresh = min(last_fresh, oracle.store.timeline("astray")[-1][0])
     if due is None and rule == "early verdict" and last_fresh < thread.began:
         due = _due(oracle, host, thread.process, last_fresh)
         oracle.allow("delayed verdict", due is not None)
