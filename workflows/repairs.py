@@ -7,7 +7,7 @@ from functools import partial
 import structlog
 
 from clusters import ours
-from machines import admission, finished, quorum, replacements
+from machines import admission, finished, quorum
 from machines.case import Case, Decision
 from machines.freeze import Outage
 from machines.gates import MEASURING, Answer
@@ -58,6 +58,8 @@ class Repairs:
         self._strays = Strays(self._view, touch)
         self._overruled: set[str] = set()
         """The Remediations whose stored step is no longer the one that is due."""
+        self._unclaimed: dict[str, None] = {}
+        """The UIDs of the machines whose repair waits to learn whose replacement they are."""
         self.holds: dict[str, Answer] = {}
         """By machine UID."""
         self._held_at: dict[str, float] = {}
@@ -94,16 +96,14 @@ class Repairs:
         if any(repair.problem or repair.status.reason == TIMED_OUT for repair in filter(None, (old, new))):
             for uid in self.holds:
                 self._touch(uid)
-        if old and old.status.baseline and old.status.in_doubt and not (new and new.status.in_doubt):
-            _, _, group = replacements.baseline_keys(old.status.baseline)
-            for machine in self._view.by_lineage[group]:
-                if self.book.of_machine[machine.uid]:
-                    self._touch(machine.uid)
+        for uid in self._unclaimed:
+            self._touch(uid)
 
     def review(self, uid: str, now: float) -> float:
         """Decide on the machine's Remediations, and whether it needs one. Returns when to look again."""
         hold, repairs = None, list(self.book.of_machine[uid])
         self.surveys.release(uid)
+        self._unclaimed.pop(uid, None)
         self._watch_joining(uid, now)
         wake = self._strays.review(uid, repairs, now)
         for repair in repairs:
@@ -111,6 +111,8 @@ class Repairs:
             if repair.problem:
                 hold = hold or self._stand_still(case)
                 continue
+            if case.deferred:
+                self._unclaimed[uid] = None
             decision = self._decide(case)
             wake = min(wake, decision.wake, self._apply(case, decision))
             hold = hold or decision.hold

@@ -292,6 +292,12 @@ def test_a_groups_replacement_keeps_the_retry_count_although_the_provider_never_
     assert endings(history)[-1] == ("Waiting", "MaxRetry")
 
 
+def test_a_machine_that_turns_out_to_be_nobodys_replacement_is_repaired():
+    overtaken = (Fault("delete_machine", cue="confirming"), Fault("mute", cue="confirming"))
+    then = (Fault("die", cue="acted", on=-1), Fault("kill_worker", cue="acted"), Fault("reuse_name", cue="acted"))
+    assert said(played(Fault("mute"), *overtaken, *then, max_in_flight=2, max_retry=0), "ACT delete_machine on m3")
+
+
 def test_a_group_that_grows_during_a_restart_does_not_take_over_the_retry_count(monkeypatch):
     monkeypatch.setattr(FieldFaults, "grow", lambda self, fault, host: self.world.add_host(), raising=False)
     faults = (DIE, Fault("grow", at=0.5, cue="acted"), Fault("sicken", at=20, on=1))
