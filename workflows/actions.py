@@ -106,7 +106,9 @@ def create_remediator(job: Job, s: Situation) -> Outcome:
     node_name = machine.own_node_name
     meta: Json = {"annotations": {"remediation.medik8s.io/node-name": node_name}} if node_name else {}
     if _beside_nodes(job, job.step) and machine.namesake:
-        raise ClusterError(f"Node {machine.node_name} is another host's, and the remediator would restart that one")
+        return Outcome(
+            "Failed", f"Node {machine.node_name} is another host's, and the remediator would restart that one"
+        )
     if not _beside_nodes(job, job.step):
         owner = {"apiVersion": machine.api_version, "kind": "Machine", "name": machine.name, "uid": machine.uid}
         meta |= {"ownerReferences": [owner], "labels": {capi.CLUSTER_LABEL: machine.cluster}}

@@ -55,6 +55,11 @@ def test_the_answer_to_a_write_brings_back_no_node_of_a_list_that_has_none():
     assert not acted(played(Fault("nodes_vanish", cue="watcher_io"), seed=19552, gardener=True))
 
 
+def test_no_remediator_is_set_on_a_namesake_and_the_next_rung_follows():
+    history = played(Fault("namesake", at=2.9), gardener=True, ladder=("Template", "Delete"))
+    assert not history.seen["create_remediator"] and endings(history) == [REPLACED]
+
+
 def test_a_read_of_another_cluster_does_not_confirm_that_a_node_is_gone():
     history = played(Fault("die"), Fault("stale_nodes", at=3.6, lasts=9), Fault("wrong_cluster", at=5.1))
     assert history.seen["delete_machine"] == 1

@@ -198,7 +198,9 @@ class Oracle:
         # The next rung is due for a Node that has not come back, even if no rule matches a silent one.
         shown = (state.machines.get(host) for state in self.during("fleet", view))
         silent = repair.acts and any(each and not (each.well or each.bad) for each in shown)
-        if not (repair.manual or silent or self.lost_member(host)):
+        # Its Node went with it, and only the watch of Nodes has said so yet. A worker will find the machine gone.
+        ghost = host not in self.fleet.now.machines and any(host in s.machines for s in self.during("fleet", view))
+        if not (repair.manual or silent or self.lost_member(host) or self.allow("watcher's view", ghost)):
             timers.check_overdue(self, host, thread, "early repair")
         limits.check_admission(self, repair, thread)
 
