@@ -51,6 +51,12 @@ def baseline_keys(baseline: Baseline) -> Keys:
     return _keys(baseline.lineage, baseline.name, baseline.group)
 
 
+def akin(machine: Machine, status: RemediationStatus) -> bool:
+    """Whether it is of the kind that could replace the repair's machine."""
+    keys = baseline_keys(status.baseline) if status.baseline else ()
+    return any(key and key in keys for key in keys_of(machine))
+
+
 def _keys(lineage: str, name: str | None, group: str | None) -> Keys:
     return lineage, f"name {name}" if name else "", f"group {group}" if group else ""
 

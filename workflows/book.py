@@ -1,10 +1,11 @@
 """One cluster's Remediations, indexed for the questions that admission asks."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from clusters.ours import FINALIZER
 from machines import replacements
-from machines.remediation import TIMED_OUT, Remediation
+from machines.remediation import TIMED_OUT, Remediation, RemediationStatus
 from machines.snapshots import Machine
 from workflows.tables import Index, MultiIndex
 from workflows.view import View
@@ -24,10 +25,12 @@ class Book:
         """By the UID of their replacement."""
         self._seeking: MultiIndex[str, Remediation] = MultiIndex(lambda r: replacements.sought(r.status))
         self._having: MultiIndex[str, Remediation] = MultiIndex(_traits)
+        self._about_to_seek: dict[str, Remediation] = {}
 
     def update(self, uid: str, new: Remediation | None) -> Remediation | None:
         """Returns what it replaces."""
         old = self.all.pop(uid, None)
+        self._about_to_seek.pop(uid, None)
         if new:
             self.all[uid] = new
         for index in (self.of_machine, self.made, self._seeking, self._having):
@@ -56,9 +59,7 @@ class Book:
             status = repair.status
             if machine.uid in (repair.spec.subject.uid, status.replacement and status.replacement.uid):
                 return repair
-            keys = replacements.baseline_keys(status.baseline) if status.baseline else ()
-            akin = any(key and key in keys for key in replacements.keys_of(machine))
-            if akin and not status.replacement and replacements.follows(machine, repair):
+            if replacements.akin(machine, status) and not status.replacement and replacements.follows(machine, repair):
                 return repair
         return None
 
@@ -86,6 +87,12 @@ class Book:
         """Those that look for a replacement among the machine's kind."""
         return self._seeking.any_of(replacements.keys_of(machine))
 
+    def note_decision(self, repair: Remediation, decided: RemediationStatus) -> None:
+        """Storing it may take a while, and no retry count must start afresh meanwhile."""
+        self._about_to_seek.pop(repair.uid, None)
+        if decided.sought_since and not repair.status.sought_since:
+            self._about_to_seek[repair.uid] = replace(repair, status=decided)
+
     def may_yet_claim(self, machine: Machine) -> bool:
         """Whether a repair is about to take the machine for its replacement."""
         if self.made[machine.uid]:
@@ -97,7 +104,8 @@ class Book:
             if r.status.baseline and r.status.baseline.group == machine.group
             if r.status.unsettled and r.spec.subject.uid not in self._view.machines
         )
-        seekers = (*self.akin_seekers(machine), *calling)
+        unstored = (r for r in self._about_to_seek.values() if replacements.akin(machine, r.status))
+        seekers = (*self.akin_seekers(machine), *calling, *unstored)
         return any(replacements.follows(machine, r) and not r.problem and self.may_claim(r) for r in seekers)
 
     def unreplaced(self, machine: Machine) -> Remediation | None:

@@ -179,6 +179,7 @@ class Repairs:
         repair, management, key = case.repair, self._management, ("journal", case.repair.uid)
         self.slots.want(repair.uid, self._slot(case) if decision.wants_slot else None)
         again = partial(self._touch, repair.spec.subject.uid)
+        self.book.note_decision(repair, decision.status)
         overruled = (decision.status.phase, decision.status.next) != (repair.status.phase, repair.status.next)
         self._overruled.discard(repair.uid)
         if overruled:

@@ -303,6 +303,13 @@ def test_a_machine_that_turns_out_to_be_nobodys_replacement_is_repaired():
     assert said(played(Fault("mute"), *overtaken, *then, max_in_flight=2, max_retry=0), "ACT delete_machine on m3")
 
 
+def test_no_retry_count_starts_afresh_while_the_write_that_passes_it_on_hangs():
+    healed = (Fault("die", at=1, on=1), Fault("heal", at=0.7, cue="acted", on=1), Fault("hang_workload", at=8.2))
+    shape = {"plain": True, "ladder": ("Template",), "registers_anew": True, "timeout": 3, "notice": 3}
+    history = played(*healed, Fault("sicken", at=5, cue="acted", on=1), max_in_flight=2, max_retry=0, **shape)
+    assert endings(history) == [HEALED, ("Waiting", "MaxRetry")]
+
+
 def test_a_group_that_grows_during_a_restart_does_not_take_over_the_retry_count(monkeypatch):
     monkeypatch.setattr(FieldFaults, "grow", lambda self, fault, host: self.world.add_host(), raising=False)
     faults = (DIE, Fault("grow", at=0.5, cue="acted"), Fault("sicken", at=20, on=1))

@@ -219,9 +219,14 @@ def _went_unseen(oracle, host):
 
 
 def _ran_out(oracle, repair):
-    """A delete always has its effect. So has an order, unless the owner refuses or a clock step cuts its time short."""
+    """A delete always has its effect. So has an order, unless the owner refuses or its time is cut short.
+
+    A clock step does that, and so does a loss of quorum, which stops the owner up to 10 s before any freeze.
+    """
     kinds = {act.kind for act in repair.acts if act.rung == len(oracle.story.ladder) - 1} - {"remove_member"}
-    unsure = repair.spread or deeds(oracle, repair.host, "owner refused")
+    voters = oracle.store.during("voters", repair.acts[-1].at, repair.ended[0]) if kinds and repair.ended else ()
+    stopped = any(table and not control_plane.safe_without(table, None) for table in voters)
+    unsure = repair.spread or stopped or deeds(oracle, repair.host, "owner refused")
     return bool(kinds - {"delete_machine", "hand_over"} or ("hand_over" in kinds and unsure))
 
 
