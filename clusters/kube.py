@@ -91,9 +91,8 @@ class Kube:
         form: PatchForm | None = None,
         timeout: float = REQUEST_S,
     ) -> Json:
-        if deadline := _deadline.get():
-            if (timeout := min(timeout, deadline - time.monotonic())) < 0.01:
-                raise ClusterError(f"no time was left for a request to {self.host}")
+        if (left := self._time_left()) is not None:
+            timeout = min(timeout, left)
             query = {**(query or {}), "timeout": f"{timeout:.2f}s"}
         with self._answered():
             data = self._send(method, path, body, query, form, timeout, preload=True).data
@@ -101,6 +100,13 @@ class Kube:
             return dict(from_json(data))
         except (ValueError, TypeError):
             raise ClusterError(f"{self.host} did not answer as a Kubernetes API server") from None
+
+    def _time_left(self) -> float | None:
+        """Under `within`; else None."""
+        deadline = _deadline.get()
+        if deadline is not None and deadline - time.monotonic() < 0.01:
+            raise ClusterError(f"no time was left for a request to {self.host}")
+        return None if deadline is None else deadline - time.monotonic()
 
     def watch(
         self, path: str, query: Query, timeout: float, opened: Callable[[], object] = lambda: None

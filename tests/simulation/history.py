@@ -5,11 +5,13 @@ import traceback
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
+from unittest import mock
 
 import structlog
 
-from clusters import capi, objects
+from clusters import capi, kube, objects
 from tests.simulation.clock import Clock
 from tests.simulation.field_faults import FieldFaults
 from tests.simulation.manifests import NAMESPACE, NEIGHBOURHOOD, STARTUP_S
@@ -111,7 +113,8 @@ def play(story):
     service = Service(network, lambda trace: first.require(False, "crash", trace))
     for oracle in oracles:
         oracle.cue = cue
-    with _quiet(), _reading_once(store):
+    deadlines = mock.patch.object(kube, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    with _quiet(), _reading_once(store), deadlines:
         try:
             service.elect()
             for faults in clusters:

@@ -37,6 +37,7 @@ class Server(Kube):
     def call(self, method, path, body=None, query=None, *, form=None, timeout=REQUEST_S):
         network, (namespace, plural, name, _) = self._network, parse(path)
         thread, site = network.clock.thread, network.sites.get(namespace)
+        timeout = min(timeout, self._time_left() or timeout)
         store = site.world.store if site and self is network.management else self.store
         if thread.step and name.startswith("nodemend-slots"):
             network.cue("confirming")

@@ -293,7 +293,9 @@ def test_a_node_that_comes_back_as_another_object_keeps_the_retry_count(shape, r
 
 def test_a_groups_replacement_keeps_the_retry_count_although_the_provider_never_finished_answering():
     faults = (Fault("die"), Fault("sicken", at=7.6, on=-2))
-    history = played(*faults, plain=True, group=True, ladder=("Replace",), max_in_flight=2, max_retry=0, provider_delay=3)
+    history = played(
+        *faults, plain=True, group=True, ladder=("Replace",), max_in_flight=2, max_retry=0, provider_delay=3
+    )
     assert endings(history)[-1] == ("Waiting", "MaxRetry")
 
 

@@ -1,6 +1,6 @@
 """Why a machine may stay bad, or a repair stay open, when all is at rest. Each answer is in EXCUSES, or empty."""
 
-from tests.simulation.manifests import OUR_HOOK
+from tests.simulation.manifests import OUR_HOOK, RUNG_S
 from tests.simulation.oracle import control_plane, gates, nodes
 from tests.simulation.oracle.fleet import MISSING, limit
 from tests.simulation.oracle.repairs import chain, deeds, longest_chain, phase
@@ -221,12 +221,15 @@ def _went_unseen(oracle, host):
 def _ran_out(oracle, repair):
     """A delete always has its effect. So has an order, unless the owner refuses or its time is cut short.
 
-    A clock step does that, and so does a loss of quorum, which stops the owner up to 10 s before any freeze.
+    A clock step does that, and so does a loss of quorum, which stops the owner up to 10 s before any freeze. An owner
+    may also be slower than the rung's timeout, or wait for the verdict of another health checker that has taken over.
     """
     kinds = {act.kind for act in repair.acts if act.rung == len(oracle.story.ladder) - 1} - {"remove_member"}
     voters = oracle.store.during("voters", repair.acts[-1].at, repair.ended[0]) if kinds and repair.ended else ()
     stopped = any(table and not control_plane.safe_without(table, None) for table in voters)
-    unsure = repair.spread or stopped or deeds(oracle, repair.host, "owner refused")
+    rivals = oracle.store.during("machinehealthchecks", repair.acts[-1].at, repair.ended[0]) if voters else ()
+    slow = oracle.story.owner_delay >= RUNG_S or any(rivals)
+    unsure = repair.spread or stopped or slow or deeds(oracle, repair.host, "owner refused")
     return bool(kinds - {"delete_machine", "hand_over"} or ("hand_over" in kinds and unsure))
 
 

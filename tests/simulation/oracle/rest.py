@@ -48,6 +48,12 @@ class _Rest:
     def _of(self, host):
         return [repair for repair in self.oracle.repairs.values() if repair.host is host]
 
+    def _may_have_left(self, marks, host):
+        """A remediator's object has only a name, so a late request makes it for whichever machine has that by then."""
+        if marks == ["remediator"]:
+            return [repair for repair in self.oracle.repairs.values() if repair.host.name == host.name]
+        return self._of(host)
+
     def problems(self):
         if self.world.quorate:
             for host, shown in self.oracle.fleet.now.machines.items():
@@ -72,7 +78,7 @@ class _Rest:
                 yield "no reason given", f"{host.name} ({excuse})"
         elif not shown.well:  # no rule matches, but it has given no sign of recovery either
             return
-        elif (left := self._marks(host)) and not self._overtaken(self._of(host)):
+        elif (left := self._marks(host)) and not self._overtaken(self._may_have_left(left, host)):
             still_open = (excuses.of_repair(oracle, repair) for repair in self._of(host) if _stored(oracle, repair))
             why = next((why for why in still_open if why not in ("", "request waits")), "")
             if not self._excuse(why or (left == ["verdict"] and excuses.of_verdict(oracle, host))):
