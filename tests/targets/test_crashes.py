@@ -35,7 +35,9 @@ def test_a_hand_over(open_site, moment):
     site = open_site("ClusterAPI")
     site.cluster.owners_remediate = False
     victim, times = crash(site, moment, "hand_over", {"type": "Owner"})
-    assert (times, site.cluster.condition(victim, HAND_OVER)["status"]) == (1, "False")
+    # With its only worker away for 10 s the watcher freezes, and must withdraw an order that stands.
+    withdrawn = moment == "after" and any("is held: NoFreshView" in service.log() for service in site.lab.services)
+    assert (times, site.cluster.condition(victim, HAND_OVER)["status"]) == (1 + withdrawn, "False")
     site.cluster.owners_remediate = True
     site.replaced(victim, retryCount=0)
 

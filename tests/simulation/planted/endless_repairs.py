@@ -94,6 +94,6 @@ def leftover_a_deleted_remediation_undoes_its_steps(patch):
     )
 
 
-@plant("not fenced", seed=517, suits=lambda s: s.provider == "fences" and has(s, "lose_journal", cue="acted"))
+@plant("not fenced", seed=972, suits=lambda s: s.provider == "fences" and has(s, "lose_journal", cue="acted"))
 def leftover_powered_off_outlives_a_failed_write(patch):
     patch.setattr(steps, "_RECORD_PAUSES_S", ())
