@@ -6,7 +6,7 @@ from machines.freeze import Outage
 from machines.gates import MEASURING, Answer, first_hold
 from machines.journal import LONGEST_BACKOFF_S
 from machines.lifecycle import State
-from machines.policy import DELETE
+from machines.policy import DELETE, Action
 from machines.remediation import (
     BY_HAND,
     DRY_RUN,
@@ -90,7 +90,7 @@ def _adopt(case: Case) -> Decision:
         phase="Running",
         reason="GuardingDeletion",
         message=message,
-        action=DELETE,
+        action=next((Action(type="Delete", timeout=a.timeout) for a in case.ladder if a.deletes), DELETE),
         steps=[*status.steps, entry],
         next=StepName.RELEASE_HOOK,
         etcd=status.etcd or case.etcd,

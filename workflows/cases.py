@@ -58,6 +58,7 @@ class Cases:
             heir=heir_of(machine, map(view.peer, view.by_lineage[machine.lineage])) if machine and machine.bare else "",
             cluster_gone=view.management.info(view.ref) is None,
             has_slot=self._slots.holds(repair.uid),
+            ladder=coverage.spec.ladder if coverage else (),
             rung=status.rung,
         )
         if status.finished or case.absent or (status.committed and not case.revocable):

@@ -210,7 +210,8 @@ class Cluster:
             freezer.start_grace(now)
             changed = True
         self._server, self._paused = server, paused
-        if view.knows_machines and view.knows_nodes:
+        # Every Node is missing from a wrong cluster, which must not start a freeze that outlasts the mistake.
+        if view.knows_machines and view.knows_nodes and not view.hosts.wrong_cluster:
             changed |= freezer.review(now)
         if changed:
             self.freeze_changed()

@@ -60,6 +60,12 @@ def test_no_remediator_is_set_on_a_namesake_and_the_next_rung_follows():
     assert not history.seen["create_remediator"] and endings(history) == [REPLACED]
 
 
+def test_a_wrong_cluster_leaves_no_freeze_of_a_zone_behind():
+    faults = (Fault("die"), Fault("kill_worker", cue="acting"), Fault("repair_by_hand", on=2))
+    history = played(*faults, Fault("wrong_cluster", at=7.2), zones=2, drain=3, unreachable="60%")
+    assert endings(history) == [REPLACED, REPLACED]
+
+
 def test_a_read_of_another_cluster_does_not_confirm_that_a_node_is_gone():
     history = played(Fault("die"), Fault("stale_nodes", at=3.6, lasts=9), Fault("wrong_cluster", at=5.1))
     assert history.seen["delete_machine"] == 1
@@ -87,6 +93,12 @@ def test_our_hook_outlives_whatever_befalls_the_remediation(tampering):
     during = (Fault("stop_etcd", cue="acted", on=2), Fault(tampering, at=1, cue="acted", on=1, lasts=14))
     history = played(SICKEN, *during, Fault("kill_watcher", at=3, cue="acted"), drain=8, **HOOKED)
     assert OUR_HOOK in history.store["machines"]["m1"]["metadata"]["annotations"]
+
+
+def test_a_deletion_that_a_repair_adopts_has_its_policys_timeout():
+    faults = (Fault("sicken", on=2), Fault("rollout", at=2.2), Fault("stop_etcd", cue="step_io", nth=75))
+    history = played(*faults, blind=True, **HOOKED)
+    assert said(history, "GuardingDeletion") and endings(history)[0] == ("Failed", "NoReplacement")
 
 
 # Freezes

@@ -137,6 +137,8 @@ def known_voter_down(oracle, host, watcher):
         shown = [at for at, survey in probes if since <= at < ended - LAG_S and "down" in survey["health"].values()]
         if shown and not hindered(shown[0], shown[0] + LAG_S):
             known.append((shown[0] + LAG_S, ended))
+        elif any(at > now - MEASURED_S / 2 and "unknown" in survey["health"].values() for at, survey in probes[-1:]):
+            continue  # it has just measured, at a moment when no peer could be asked
         elif began <= host.born and ended > now and measurably_down(oracle) and not hindered(host.born, now):
             known.append((host.born + STARTUP_S / 2, ended))
     return known

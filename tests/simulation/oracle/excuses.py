@@ -68,7 +68,7 @@ def of_repair(oracle, repair):
         return why
     if shown and oracle.lost_member(host) and not world.story.plain and world.hook_sticks(host):
         return "deletion waits"
-    if repair.status.get("next") == "remove_member" and not any(_visible(oracle).values()):
+    if repair.status.get("next") == "remove_member" and not (world.quorate and any(_visible(oracle).values())):
         return "removal in doubt"
     if not world.quorate:
         return "" if _could_go_on_without_quorum(oracle, repair) else "quorum lost"
